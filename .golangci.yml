@@ -44,11 +44,9 @@ linters:
             - pkg: github.com/spf13/cobra
               desc: flags belong in internal/cli
         test-support-stays-in-tests:
-          files: ["!$test", "!**/internal/test*/**", "!**/internal/faultdriver/**"]
+          files: ["!$test", "!**/internal/testkit/**"]
           deny:
-            - pkg: github.com/stowage/stowage/internal/test
-              desc: it is for tests only
-            - pkg: github.com/stowage/stowage/internal/faultdriver
+            - pkg: github.com/stowage/stowage/internal/testkit
               desc: it is for tests only
 
 issues:

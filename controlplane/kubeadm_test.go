@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/stowage/stowage/controlplane"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 var configurations = flag.Int("configurations", 24, "how many generated configurations to compare with kubeadm")

@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/stowage/stowage/internal/controller/write"
+	"github.com/stowage/stowage/internal/controller/kit/write"
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/rules/inspect"
 )

@@ -22,10 +22,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/controller"
-	"github.com/stowage/stowage/internal/controller/sidecar"
+	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/host/remove"
 	"github.com/stowage/stowage/internal/kube"
-	"github.com/stowage/stowage/internal/remove"
 	"github.com/stowage/stowage/internal/rules/binding"
 	rules "github.com/stowage/stowage/internal/rules/snapshot"
 	"github.com/stowage/stowage/internal/snapshotcrd"

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stowage/stowage/internal/controller"
-	"github.com/stowage/stowage/internal/controller/binder"
+	"github.com/stowage/stowage/internal/controller/cluster/binder"
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/rules/migration"
 )

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/pflag"
 
-	"github.com/stowage/stowage/internal/controller/sidecar"
+	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 )
 
 // addCSIFlags adds the controller's flags for driving CSI drivers.

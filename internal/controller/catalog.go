@@ -8,12 +8,12 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/stowage/stowage/internal/controller/attachdetach"
-	"github.com/stowage/stowage/internal/controller/binder"
-	"github.com/stowage/stowage/internal/controller/ephemeral"
-	"github.com/stowage/stowage/internal/controller/expander"
-	"github.com/stowage/stowage/internal/controller/protection"
-	"github.com/stowage/stowage/internal/controller/snapshots"
+	"github.com/stowage/stowage/internal/controller/cluster/attachdetach"
+	"github.com/stowage/stowage/internal/controller/cluster/binder"
+	"github.com/stowage/stowage/internal/controller/cluster/ephemeral"
+	"github.com/stowage/stowage/internal/controller/cluster/expander"
+	"github.com/stowage/stowage/internal/controller/cluster/protection"
+	"github.com/stowage/stowage/internal/controller/cluster/snapshotbinder"
 	"github.com/stowage/stowage/internal/rules/binding"
 )
 
@@ -61,7 +61,7 @@ func catalog() []entry {
 			return ephemeral.Setup(ctx, mgr, ephemeral.Options{Workers: o.EphemeralWorkers})
 		}},
 		{"snapshot-controller", "", func(ctx context.Context, mgr manager.Manager, _ Options) error {
-			return snapshots.Setup(ctx, mgr)
+			return snapshotbinder.Setup(ctx, mgr)
 		}},
 	}
 }

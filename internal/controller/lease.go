@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/stowage/stowage/internal/controller/sidecar"
+	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 )
 
 // The values that a zero field of LeaderElection stands for.

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 
 	"github.com/stowage/stowage/internal/controller"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // electing gives a lease that never expires during a test.

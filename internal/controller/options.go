@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stowage/stowage/internal/controller/sidecar"
+	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/rules/migration"
 )
 

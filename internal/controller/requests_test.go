@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/stowage/stowage/internal/controller"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // through returns a way to the API server on which intercept sees each request

@@ -19,9 +19,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/stowage/stowage/internal/controller/sidecar"
-	"github.com/stowage/stowage/internal/controller/throttle"
-	"github.com/stowage/stowage/internal/controller/write"
+	"github.com/stowage/stowage/internal/controller/csi/sidecar"
+	"github.com/stowage/stowage/internal/controller/kit/throttle"
+	"github.com/stowage/stowage/internal/controller/kit/write"
 	"github.com/stowage/stowage/internal/kube"
 )
 

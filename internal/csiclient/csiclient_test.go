@@ -19,7 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stowage/stowage/internal/csiclient"
-	"github.com/stowage/stowage/internal/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/faultdriver"
 )
 
 func connect(t *testing.T, address string, opts csiclient.Options) *csiclient.Driver {

@@ -22,8 +22,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/stowage/stowage/internal/keylock"
 	"github.com/stowage/stowage/internal/socket"
-	"github.com/stowage/stowage/internal/turns"
 )
 
 // DefaultTimeout bounds a call unless Options says otherwise.
@@ -70,7 +70,7 @@ type Driver struct {
 	conn    *grpc.ClientConn
 	timeout time.Duration
 	permit  func() error
-	turns   turns.Set[string]
+	turns   keylock.Set[string]
 
 	plugin     []*csi.PluginCapability
 	controller []csi.ControllerServiceCapability_RPC_Type

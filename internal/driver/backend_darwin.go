@@ -3,7 +3,7 @@ package driver
 import (
 	"errors"
 
-	"github.com/stowage/stowage/internal/driver/directory"
+	"github.com/stowage/stowage/internal/driver/backend/directory"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 

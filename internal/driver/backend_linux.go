@@ -7,10 +7,10 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/stowage/stowage/internal/driver/directory"
-	"github.com/stowage/stowage/internal/driver/image"
+	"github.com/stowage/stowage/internal/driver/backend/directory"
+	"github.com/stowage/stowage/internal/driver/backend/image"
 	"github.com/stowage/stowage/internal/driver/store"
-	"github.com/stowage/stowage/internal/mounts"
+	"github.com/stowage/stowage/internal/host/mounts"
 )
 
 var systemCodes = []errorCode{{mounts.ErrOption, codes.InvalidArgument}, {mounts.ErrOccupied, codes.FailedPrecondition}}

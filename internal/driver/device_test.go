@@ -13,7 +13,7 @@ import (
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/driver/store"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestOneFileIsNeverOnTwoDevices(t *testing.T) {

@@ -17,8 +17,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/stowage/stowage/internal/driver"
-	"github.com/stowage/stowage/internal/mounts"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/host/mounts"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestACrashDuringGrowthIsMadeGood(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/internal/driver"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // The archives hold stores as the first release of format version 1 wrote them, and must never be made again.

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/stowage/stowage/internal/driver"
-	"github.com/stowage/stowage/internal/mounts"
+	"github.com/stowage/stowage/internal/host/mounts"
 )
 
 func TestAFilesystemGrowsWhileMounted(t *testing.T) {

@@ -17,8 +17,8 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/stowage/stowage/internal/driver"
-	"github.com/stowage/stowage/internal/testenv"
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 func freeAddress(t *testing.T) string { return "127.0.0.1:" + testhost.FreePort(t) }

@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/internal/driver"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // TestMain doubles as the driver's process, for the tests that kill it or run it as another user.

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stowage/stowage/internal/driver/store"
-	"github.com/stowage/stowage/internal/remove"
+	"github.com/stowage/stowage/internal/host/remove"
 )
 
 func (s *service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {

@@ -17,8 +17,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stowage/stowage/internal/driver/store"
-	"github.com/stowage/stowage/internal/remove"
-	"github.com/stowage/stowage/internal/turns"
+	"github.com/stowage/stowage/internal/host/remove"
+	"github.com/stowage/stowage/internal/keylock"
 )
 
 // backend keeps the data of volumes. The caller holds the lock of each entry that it passes,
@@ -54,7 +54,7 @@ type service struct {
 	life        context.Context
 	store       *store.Store
 	backend     backend
-	locks       turns.Set[store.Source]
+	locks       keylock.Set[store.Source]
 	inlineLimit int64
 	metrics     *metrics
 }

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stowage/stowage/internal/controller"
-	"github.com/stowage/stowage/internal/faultdriver"
 	"github.com/stowage/stowage/internal/snapshotcrd"
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 // TestCauses brings each cause about under Kubernetes' own controllers and

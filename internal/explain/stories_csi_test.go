@@ -5,7 +5,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/stowage/stowage/internal/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/faultdriver"
 )
 
 const (

@@ -24,7 +24,7 @@ import (
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/node/status"
 	"github.com/stowage/stowage/internal/socket"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func (r *rig) registered(drivers int) {

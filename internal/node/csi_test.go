@@ -21,7 +21,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/stowage/stowage/internal/csiclient"
-	"github.com/stowage/stowage/internal/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/faultdriver"
 )
 
 func TestAVolumeIsStagedOnceAndUnstagedAfterItsLastPod(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/endpoint"
-	"github.com/stowage/stowage/internal/node/host"
+	"github.com/stowage/stowage/internal/node/setup"
 	"github.com/stowage/stowage/internal/node/status"
 	"github.com/stowage/stowage/internal/socket"
 )
@@ -55,7 +55,7 @@ func (l listeners) close() {
 
 func (a *agent) serve(ctx context.Context, group *errgroup.Group, l listeners) {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(a.engine, host.Stats{Host: a.host, Claims: a.engine.MountedClaims}, csiclient.Metrics(),
+	registry.MustRegister(a.engine, setup.Stats{Host: a.host, Claims: a.engine.MountedClaims}, csiclient.Metrics(),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	metrics := promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 

@@ -17,10 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/stowage/stowage/internal/node/apiserver"
+	"github.com/stowage/stowage/internal/node/apiclient"
 	"github.com/stowage/stowage/internal/node/engine"
-	"github.com/stowage/stowage/internal/node/host"
 	"github.com/stowage/stowage/internal/node/plugins"
+	"github.com/stowage/stowage/internal/node/setup"
 	"github.com/stowage/stowage/internal/node/statedir"
 	"github.com/stowage/stowage/internal/node/staticpods"
 	"github.com/stowage/stowage/internal/node/work"
@@ -57,9 +57,9 @@ type Options struct {
 // agent is the running parts.
 type agent struct {
 	name      string
-	host      *host.Host
+	host      *setup.Host
 	engine    *engine.Engine
-	client    *apiserver.Client
+	client    *apiclient.Client
 	drivers   *plugins.Set
 	manifests *staticpods.Source
 	pods      *work.Runner[types.UID]
@@ -123,7 +123,7 @@ func assemble(ctx context.Context, config *rest.Config, dir *statedir.Dir, optio
 		a.client.NodeChanged()
 		a.engine.DriverConnected()
 	})
-	a.client, err = apiserver.New(ctx, config, description, apiserver.Agent{
+	a.client, err = apiclient.New(ctx, config, description, apiclient.Agent{
 		SetPod:    func(pod *corev1.Pod) { a.engine.SetPod(engine.API, pod) },
 		DeletePod: func(uid types.UID) { a.engine.DeletePod(uid) },
 		PodsRead:  func() { a.engine.Read(engine.API) },
@@ -136,7 +136,7 @@ func assemble(ctx context.Context, config *rest.Config, dir *statedir.Dir, optio
 	if err != nil {
 		return nil, err
 	}
-	a.host = host.New(dir, a.drivers, a.client, options.AllowedHostPaths)
+	a.host = setup.New(dir, a.drivers, a.client, options.AllowedHostPaths)
 
 	sources := []engine.Source{engine.API}
 	if options.ManifestDir != "" {

@@ -22,7 +22,7 @@ import (
 
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/driver"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func (r *rig) meta(name string) metav1.ObjectMeta {

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/stowage/stowage/internal/endpoint"
-	"github.com/stowage/stowage/internal/node/apiserver"
+	"github.com/stowage/stowage/internal/node/apiclient"
 )
 
 func (o Options) check() error {
@@ -58,13 +58,13 @@ func ParseTaint(text string) (corev1.Taint, error) {
 	return taint, nil
 }
 
-func describeMachine(options Options) (apiserver.Node, error) {
+func describeMachine(options Options) (apiclient.Node, error) {
 	var memory unix.Sysinfo_t
 	var kernel unix.Utsname
 	if err := errors.Join(unix.Sysinfo(&memory), unix.Uname(&kernel)); err != nil {
-		return apiserver.Node{}, fmt.Errorf("describe this machine: %w", err)
+		return apiclient.Node{}, fmt.Errorf("describe this machine: %w", err)
 	}
-	return apiserver.Node{
+	return apiclient.Node{
 		Name: options.NodeName, Labels: options.Labels, Taints: options.Taints,
 		Capacity: corev1.ResourceList{
 			corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),

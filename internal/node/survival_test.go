@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/node/status"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 const claimAndScratch = `volumes: [{name: data, persistentVolumeClaim: {claimName: %s}}, {name: scratch, emptyDir: {}}]`

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/stowage/stowage/internal/driver"
-	"github.com/stowage/stowage/internal/remove"
+	"github.com/stowage/stowage/internal/host/remove"
 )
 
 const (

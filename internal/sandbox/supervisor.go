@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/localcluster"
 	"github.com/stowage/stowage/internal/node/status"
 	"github.com/stowage/stowage/internal/socket"
 )
@@ -33,7 +33,7 @@ func (s *Sandbox) Supervise(ctx context.Context, programs Programs) (err error) 
 	}
 	defer func() { _ = control.Close() }()
 
-	layout, err := cluster.New(s.path(clusterDir))
+	layout, err := localcluster.New(s.path(clusterDir))
 	if err != nil {
 		return err
 	}
@@ -63,9 +63,9 @@ func (s *Sandbox) Supervise(ctx context.Context, programs Programs) (err error) 
 	}
 }
 
-func (s *Sandbox) startCluster(ctx context.Context, layout *cluster.Layout, programs Programs, children *family) error {
+func (s *Sandbox) startCluster(ctx context.Context, layout *localcluster.Layout, programs Programs, children *family) error {
 	schedulerConfig, nodeConfig := s.path(runDir, "scheduler.kubeconfig"), s.path(runDir, "node.kubeconfig")
-	admin, adminErr := grant(layout, s.Kubeconfig(), "admin", cluster.Admins)
+	admin, adminErr := grant(layout, s.Kubeconfig(), "admin", localcluster.Admins)
 	_, schedulerErr := grant(layout, schedulerConfig, "system:kube-scheduler")
 	_, nodeErr := grant(layout, nodeConfig, "system:node:"+NodeName, "system:nodes")
 	if err := errors.Join(adminErr, schedulerErr, nodeErr); err != nil {
@@ -76,7 +76,7 @@ func (s *Sandbox) startCluster(ctx context.Context, layout *cluster.Layout, prog
 	node := "--node-name=" + NodeName
 	children.start("kube-apiserver", programs.APIServer, layout.APIServerArgs()...)
 	children.startSelf("driver", csi, node, "--store="+s.path(storeDir))
-	if err := cluster.WaitReady(ctx, admin); err != nil {
+	if err := localcluster.WaitReady(ctx, admin); err != nil {
 		return err
 	}
 	if err := bootstrap(ctx, admin); err != nil {
@@ -85,10 +85,10 @@ func (s *Sandbox) startCluster(ctx context.Context, layout *cluster.Layout, prog
 
 	// With no node lifecycle controller, a sandbox that was down for long does
 	// not come back to evicted pods.
-	off := append([]string{"node-lifecycle-controller", "taint-eviction-controller"}, cluster.VolumeControllers...)
+	off := append([]string{"node-lifecycle-controller", "taint-eviction-controller"}, localcluster.VolumeControllers...)
 	children.startSelf("node", csi, node, "--kubeconfig="+nodeConfig, "--state-dir="+s.path(nodeDir))
 	children.startSelf("controller", csi, "--kubeconfig="+s.Kubeconfig(), "--leader-elect=false", "--enable-capacity", "--extra-create-metadata")
-	children.start("kube-scheduler", programs.Scheduler, cluster.ClientArgs(schedulerConfig)...)
+	children.start("kube-scheduler", programs.Scheduler, localcluster.ClientArgs(schedulerConfig)...)
 	children.start("kube-controller-manager", programs.ControllerManager,
 		append(layout.ControllerManagerArgs(s.Kubeconfig()), "--controllers=*,-"+strings.Join(off, ",-"), "--kube-api-qps=200", "--kube-api-burst=200")...)
 
@@ -98,10 +98,10 @@ func (s *Sandbox) startCluster(ctx context.Context, layout *cluster.Layout, prog
 	})
 }
 
-func grant(layout *cluster.Layout, kubeconfig, user string, groups ...string) (*rest.Config, error) {
+func grant(layout *localcluster.Layout, kubeconfig, user string, groups ...string) (*rest.Config, error) {
 	config, err := layout.Config(user, groups...)
 	if err != nil {
 		return nil, err
 	}
-	return config, cluster.WriteKubeconfig(kubeconfig, config)
+	return config, localcluster.WriteKubeconfig(kubeconfig, config)
 }

@@ -23,8 +23,8 @@ import (
 	toolswatch "k8s.io/client-go/tools/watch"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // contender is who binds.

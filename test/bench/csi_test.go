@@ -23,10 +23,10 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"github.com/stowage/stowage/internal/faultdriver"
 	"github.com/stowage/stowage/internal/rules/provisioning"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/stowage/stowage/internal/socket"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // localDriver is the built driver in loop mode, on a store in the temporary directory.

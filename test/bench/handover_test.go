@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 const handOverMethod = `Two replicas elect a leader with their default timings. The leader gets the signal, a claim for a free volume is created once it

@@ -27,8 +27,8 @@ import (
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/node/status"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 var (

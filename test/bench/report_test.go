@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/terminal"
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 func TestMain(m *testing.M) { testcluster.Main(m) }

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func BenchmarkSandbox(b *testing.B) {

@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/localcluster"
 	"github.com/stowage/stowage/internal/rules/attachment"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 const scaleMethod = `The pairs, nodes, running pods and their attachments are copies of objects made through the API server, stored straight
@@ -77,7 +77,7 @@ func measureAtScale(b *testing.B, pairs int) map[contender][]scaleFigure {
 
 		var p *testenv.Process
 		figures := []scaleFigure{newScaleFigure("first bind", a.timeUntilBound(volumes[:1], func(context.Context, int) error {
-			p = a.launch(who, strings.Join(cluster.VolumeControllers, ","))
+			p = a.launch(who, strings.Join(localcluster.VolumeControllers, ","))
 			return nil
 		}))}
 		a.awaitCalm()

@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/kube"
-	"github.com/stowage/stowage/internal/testenv"
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 // checkConfinement tries, as dry runs, what the chart must not let a node do.

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 // These are the controllers' jobs that the local driver does not call for.

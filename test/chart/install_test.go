@@ -14,9 +14,9 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/testenv"
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/localcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 // The steps follow docs/install.md, and each builds on those before it.
@@ -31,7 +31,7 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 	s := newSite(t)
 	s.StartScheduler(t)
 	startStockControllers := func() *testenv.Process {
-		return s.StartControllerManager(t, "--controllers="+strings.Join(cluster.VolumeControllers, ","))
+		return s.StartControllerManager(t, "--controllers="+strings.Join(localcluster.VolumeControllers, ","))
 	}
 	stock := startStockControllers()
 	step := func(name string, run func(*testing.T)) {

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/stowage/stowage/internal/testenv"
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 // pod is a pod of the chart whose containers run as processes.

@@ -17,7 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/localcluster"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/programs"
 	"github.com/stowage/stowage/internal/snapshotcrd"
@@ -144,12 +144,12 @@ func TestTheManualTurnsOffWhatTheChartReplaces(t *testing.T) {
 	content, err := os.ReadFile(filepath.Join(chartDir, "values.yaml"))
 	check(t, err)
 	check(t, yaml.Unmarshal(content, &values))
-	if diff := cmp.Diff(cluster.VolumeControllers, values.Controller.Controllers); diff != "" {
+	if diff := cmp.Diff(localcluster.VolumeControllers, values.Controller.Controllers); diff != "" {
 		t.Errorf("the chart's controllers (-want +got):\n%s", diff)
 	}
 	manual, err := os.ReadFile("../../docs/install.md")
 	check(t, err)
-	off := "-" + strings.Join(cluster.VolumeControllers, ",-")
+	off := "-" + strings.Join(localcluster.VolumeControllers, ",-")
 	if n := strings.Count(string(manual), off); n != 2 {
 		t.Errorf("docs/install.md has %s %d times, want it for kubeadm and for k3s", off, n)
 	}

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestDownCleansUpAfterAnUpThatDidNotFinish(t *testing.T) {

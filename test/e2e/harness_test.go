@@ -15,8 +15,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) { testcluster.Main(m) }

@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 const mebibyte = 1 << 20

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 var (

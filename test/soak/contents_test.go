@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 const longestAppend = 64 << 10

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/stowage/stowage/internal/testenv"
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 // footprint is what a process holds while there is nothing to do.

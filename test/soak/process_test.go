@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/testenv"
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 // process is one of Stowage's servers, started again whenever it ends.

@@ -17,9 +17,9 @@ import (
 	"github.com/stowage/stowage/internal/driver"
 	snapshotrules "github.com/stowage/stowage/internal/rules/snapshot"
 	"github.com/stowage/stowage/internal/snapshotcrd"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
-	"github.com/stowage/stowage/internal/testhost"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
 // world is a cluster with two replicas of the controller and two nodes.

@@ -21,8 +21,8 @@ import (
 	"github.com/stowage/stowage/internal/driver/fsck"
 	"github.com/stowage/stowage/internal/driver/store"
 	"github.com/stowage/stowage/internal/snapshotcrd"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) { testcluster.Main(m) }

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/stowage/stowage/internal/remove"
+	"github.com/stowage/stowage/internal/host/remove"
 )
 
 const recordFile = "record.json"

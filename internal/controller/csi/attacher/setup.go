@@ -1,0 +1,142 @@
+package attacher
+
+import (
+	"context"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/keymutex"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/stowage/stowage/internal/controller/kit/index"
+	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/attachment"
+	"github.com/stowage/stowage/internal/rules/migration"
+)
+
+const (
+	firstRetry = 250 * time.Millisecond
+	lastRetry  = 2 * time.Minute
+	// auditPeriod is how often attachments are compared with the driver's own list, if it has one.
+	auditPeriod = time.Minute
+)
+
+// Options configures the attacher of one driver.
+type Options struct {
+	// NodeName, if set, limits the work to the attachments of that node.
+	NodeName      string
+	DefaultFSType string
+	Migration     migration.Plugins
+	Workers       int
+}
+
+type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+func named(name string) reconcile.Request {
+	return reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}
+}
+
+// Setup adds the attacher of a driver to the manager. For a driver that does not attach, it marks
+// attachments as done, unless the driver's CSIDriver object says that there will be none.
+func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, opts Options) error {
+	secrets, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	r := &attacher{
+		Options: opts, driver: driver, finalizer: attachment.Finalizer(driver.Name),
+		cache: mgr.GetClient(), live: mgr.GetAPIReader(), secrets: secrets, admitting: keymutex.NewHashed(256),
+	}
+	if !r.publishes() {
+		var declared storagev1.CSIDriver
+		err := r.live.Get(ctx, client.ObjectKey{Name: driver.Name}, &declared)
+		if client.IgnoreNotFound(err) != nil || !ptr.Deref(declared.Spec.AttachRequired, true) {
+			return err
+		}
+	}
+
+	attachSeconds.WithLabelValues(driver.Name, "attach")
+	attachSeconds.WithLabelValues(driver.Name, "detach")
+	b := builder.ControllerManagedBy(mgr).Named("attacher").
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: opts.Workers,
+			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstRetry, lastRetry),
+		}).
+		For(&volumeAttachment{}, builder.WithPredicates(predicate.NewPredicateFuncs(r.needsCall), predicate.Funcs{UpdateFunc: changesCall}))
+	if !r.publishes() {
+		return b.Complete(r)
+	}
+
+	if err := index.Add(ctx, mgr, index.AttachmentsByVolume, index.AttachmentsByNode); err != nil {
+		return err
+	}
+	b = b.Watches(&storagev1.CSINode{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, csiNode client.Object) []reconcile.Request {
+		return r.waiting(ctx, index.AttachmentsByNode.Is(csiNode.GetName()))
+	})).Watches(&volumeAttachment{}, afterDetachment(func(ctx context.Context, volume string) []reconcile.Request {
+		return r.waiting(ctx, index.AttachmentsByVolume.Is(volume))
+	}))
+	if driver.ControllerCan(csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES) {
+		b = b.WatchesRawSource(source.Func(func(ctx context.Context, q queue) error {
+			go r.keepAuditing(ctx, q)
+			return nil
+		}))
+	}
+	if err := b.Complete(r); err != nil {
+		return err
+	}
+	return builder.ControllerManagedBy(mgr).Named("attacher-volumes").
+		For(&corev1.PersistentVolume{}, builder.WithPredicates(predicate.NewPredicateFuncs(r.holdsUp))).
+		Watches(&volumeAttachment{}, afterDetachment(func(_ context.Context, volume string) []reconcile.Request {
+			return []reconcile.Request{named(volume)}
+		})).
+		Complete(reconcile.Func(r.releaseVolume))
+}
+
+func (r *attacher) needsCall(object client.Object) bool {
+	a := object.(*volumeAttachment)
+	return r.serves(a) && r.callFor(a) != attachment.NoCall
+}
+
+// changesCall keeps the attacher's own record of an error from cutting its backoff short.
+func changesCall(e event.UpdateEvent) bool {
+	before, _ := attachment.ForAttachment(e.ObjectOld.(*volumeAttachment))
+	after, _ := attachment.ForAttachment(e.ObjectNew.(*volumeAttachment))
+	return before != after || e.ObjectOld.GetUID() != e.ObjectNew.GetUID()
+}
+
+func afterDetachment(wake func(ctx context.Context, volume string) []reconcile.Request) handler.Funcs {
+	return handler.Funcs{DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) {
+		if volume := e.Object.(*volumeAttachment).Spec.Source.PersistentVolumeName; volume != nil {
+			for _, request := range wake(ctx, *volume) {
+				q.Add(request)
+			}
+		}
+	}}
+}
+
+func (r *attacher) waiting(ctx context.Context, selector client.MatchingFields) []reconcile.Request {
+	var list storagev1.VolumeAttachmentList
+	if r.cache.List(ctx, &list, selector, client.UnsafeDisableDeepCopy) != nil {
+		return nil
+	}
+	var requests []reconcile.Request
+	for i := range list.Items {
+		if r.needsCall(&list.Items[i]) {
+			requests = append(requests, named(list.Items[i].Name))
+		}
+	}
+	return requests
+}

@@ -1,0 +1,149 @@
+package provisioner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/stowage/stowage/internal/controller/kit/read"
+	"github.com/stowage/stowage/internal/controller/kit/write"
+	"github.com/stowage/stowage/internal/rules/provisioning"
+)
+
+const (
+	// sweepPeriod is the safety net for snapshots whose claims went while no process was watching.
+	sweepPeriod = 30 * time.Minute
+	// openOrderPoll is how often a source looks at an order whose claim is gone.
+	openOrderPoll = 2 * time.Second
+)
+
+// sweep is the request to look over all snapshots.
+var sweep = provisioning.Source{Kind: provisioning.FromSnapshot}
+
+// readSource returns a source, or nil if there is none, and the finalizer that holds it.
+func (p *provisioner) readSource(ctx context.Context, from provisioning.Source) (_ client.Object, finalizer string, _ error) {
+	if from.Kind == provisioning.FromSnapshot {
+		snapshot, err := read.Namespaced[snapshotv1.VolumeSnapshot](ctx, p.live, from.Namespace, from.Name)
+		if snapshot == nil {
+			return nil, "", err
+		}
+		return snapshot, provisioning.RestoreFinalizer, nil
+	}
+	claim, err := read.Namespaced[corev1.PersistentVolumeClaim](ctx, p.live, from.Namespace, from.Name)
+	if claim == nil {
+		return nil, "", err
+	}
+	return claim, provisioning.CloneFinalizer, nil
+}
+
+// holdSource keeps a source from being deleted under the driver.
+func (p *provisioner) holdSource(ctx context.Context, from provisioning.Source) error {
+	if from.Kind == "" {
+		return nil
+	}
+	p.sources.RLock()
+	defer p.sources.RUnlock()
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		object, finalizer, err := p.readSource(ctx, from)
+		switch {
+		case object == nil:
+			return cmp.Or(err, errors.New("it is gone"))
+		case from.Kind == provisioning.FromSnapshot && object.GetDeletionTimestamp() != nil:
+			// A deleted object takes no new finalizer. The snapshot controller's own holds it.
+			return nil
+		}
+		_, err = write.Object(ctx, p.cache, object, func(next client.Object) { controllerutil.AddFinalizer(next, finalizer) })
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("protect the source %s: %w", from.Name, err)
+	}
+	return nil
+}
+
+func (p *provisioner) setUpSources(mgr manager.Manager) error {
+	var queue workqueue.TypedRateLimitingInterface[provisioning.Source]
+	return builder.TypedControllerManagedBy[provisioning.Source](mgr).Named("provisioner-sources").
+		Watches(&corev1.PersistentVolumeClaim{}, handler.TypedEnqueueRequestsFromMapFunc(p.sourcesAround)).
+		WatchesRawSource(source.TypedFunc[provisioning.Source](func(_ context.Context, q workqueue.TypedRateLimitingInterface[provisioning.Source]) error {
+			if queue = q; p.driver.ControllerCan(csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT) {
+				queue.Add(sweep)
+			}
+			return nil
+		})).
+		Complete(reconcile.TypedFunc[provisioning.Source](func(ctx context.Context, from provisioning.Source) (reconcile.Result, error) {
+			if from != sweep {
+				return p.releaseSource(ctx, from)
+			}
+			var snapshots snapshotv1.VolumeSnapshotList
+			if err := p.live.List(ctx, &snapshots); err != nil && !meta.IsNoMatchError(err) {
+				return reconcile.Result{}, err
+			}
+			for _, s := range snapshots.Items {
+				if slices.Contains(s.Finalizers, provisioning.RestoreFinalizer) {
+					queue.Add(provisioning.Source{Kind: provisioning.FromSnapshot, Namespace: s.Namespace, Name: s.Name})
+				}
+			}
+			return reconcile.Result{RequeueAfter: sweepPeriod}, nil
+		}))
+}
+
+// sourcesAround is given both sides of an update, so it sees a claim stop needing its source.
+func (p *provisioner) sourcesAround(_ context.Context, object client.Object) []provisioning.Source {
+	claim := object.(*corev1.PersistentVolumeClaim)
+	var sources []provisioning.Source
+	if slices.Contains(claim.Finalizers, provisioning.CloneFinalizer) {
+		sources = append(sources, provisioning.Source{Kind: provisioning.FromClaim, Namespace: claim.Namespace, Name: claim.Name})
+	}
+	from, err := provisioning.SourceOf(claim)
+	if err == nil && claim.Spec.VolumeName == "" && p.rules.AskedBy(claim) && (from.Kind == provisioning.FromClaim || from.Kind == provisioning.FromSnapshot) {
+		sources = append(sources, from)
+	}
+	return sources
+}
+
+// releaseSource lets go of a source that neither a claim nor an open order needs.
+func (p *provisioner) releaseSource(ctx context.Context, from provisioning.Source) (result reconcile.Result, _ error) {
+	p.sources.Lock()
+	defer p.sources.Unlock()
+	if needed, err := p.needed(ctx, p.cache, from, claimsBySource.Is(sourceKey(from.Kind, from.Namespace, from.Name))); needed || err != nil {
+		return result, err
+	}
+	object, finalizer, err := p.readSource(ctx, from)
+	if meta.IsNoMatchError(err) {
+		return result, nil
+	}
+	if object == nil || !controllerutil.ContainsFinalizer(object, finalizer) {
+		return result, err
+	}
+	if needed, err := p.needed(ctx, p.live, from, client.InNamespace(from.Namespace)); err != nil {
+		return result, err
+	} else if needed || p.journal.uses(from) {
+		return reconcile.Result{RequeueAfter: openOrderPoll}, nil
+	}
+	_, err = write.Object(ctx, p.cache, object, func(next client.Object) { controllerutil.RemoveFinalizer(next, finalizer) })
+	return result, client.IgnoreNotFound(err)
+}
+
+func (p *provisioner) needed(ctx context.Context, reader client.Reader, from provisioning.Source, among client.ListOption) (bool, error) {
+	var claims corev1.PersistentVolumeClaimList
+	err := reader.List(ctx, &claims, among)
+	return slices.ContainsFunc(claims.Items, func(claim corev1.PersistentVolumeClaim) bool { return provisioning.NeedsSource(&claim, from) }), err
+}

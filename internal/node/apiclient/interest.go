@@ -1,0 +1,165 @@
+package apiclient
+
+import (
+	"context"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/stowage/stowage/internal/rules/podvolumes"
+)
+
+// subject is something that a pod's volumes depend on.
+type subject struct{ resource, namespace, name string }
+
+// topic is a subject that at least one pod depends on.
+type topic struct {
+	pods map[types.UID]bool
+	// A subject that no standing watch covers has one of these, fed until stop is called.
+	secret    *mirror[*corev1.Secret]
+	configMap *mirror[*corev1.ConfigMap]
+	token     *token
+	stop      context.CancelFunc
+}
+
+// interest wakes exactly the pods that read an object when they were last looked at.
+type interest struct {
+	wake func(types.UID)
+
+	mu     sync.Mutex
+	topics map[subject]*topic
+	ofPod  map[types.UID]map[subject]bool
+}
+
+// announce makes a mirror publish its changes.
+func announce[T object](in *interest, m *mirror[T], resource string) {
+	m.resource = resource
+	m.changed = func(before, after T) {
+		var none T
+		if after == none {
+			after = before
+		}
+		in.publish(subject{resource, after.GetNamespace(), after.GetName()})
+	}
+	m.loaded = func(bool) {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		for s, t := range in.topics {
+			if s.resource == resource {
+				in.wakeAll(t)
+			}
+		}
+	}
+}
+
+func (in *interest) publish(s subject) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if t := in.topics[s]; t != nil {
+		in.wakeAll(t)
+	}
+}
+
+func (in *interest) wakeAll(t *topic) {
+	for uid := range t.pods {
+		in.wake(uid)
+	}
+}
+
+// Observe calls read with the cluster's objects. The pod is then woken by changes to those that it read,
+// and to no others.
+func (c *Client) Observe(uid types.UID, read func(podvolumes.Objects)) {
+	v := view{c, uid, map[subject]bool{}}
+	read(v)
+
+	in := &c.interest
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for s := range in.ofPod[uid] {
+		if t := in.topics[s]; !v.read[s] {
+			if delete(t.pods, uid); len(t.pods) == 0 {
+				delete(in.topics, s)
+				if t.stop != nil {
+					t.stop()
+				}
+			}
+		}
+	}
+	if in.ofPod[uid] = v.read; len(v.read) == 0 {
+		delete(in.ofPod, uid)
+	}
+}
+
+// view implements podvolumes.Objects. It subscribes before it reads, so no change falls between.
+type view struct {
+	c    *Client
+	pod  types.UID
+	read map[subject]bool
+}
+
+// subscribe calls start, if set, for a subject that no pod depended on, and runs what that returns.
+func (v view) subscribe(s subject, start func(*topic) func(context.Context)) *topic {
+	in := &v.c.interest
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	t := in.topics[s]
+	if t == nil {
+		t = &topic{pods: map[types.UID]bool{}}
+		in.topics[s] = t
+		if start != nil {
+			ctx, stop := context.WithCancel(v.c.ctx)
+			feed := start(t)
+			t.stop = stop
+			v.c.running.Go(func() { feed(ctx) })
+		}
+	}
+	t.pods[v.pod], v.read[s] = true, true
+	return t
+}
+
+func lookUp[T object](v view, m *mirror[T], namespace, name string) (T, error) {
+	v.subscribe(subject{m.resource, namespace, name}, nil)
+	return m.get(namespace, name)
+}
+
+// lookUpAlone watches one object by its name, which is all that a node may do with a secret.
+func lookUpAlone[T object](v view, s subject, field func(*topic) **mirror[T]) (T, error) {
+	t := v.subscribe(s, func(t *topic) func(context.Context) {
+		m := &mirror[T]{
+			resource: s.resource,
+			changed:  func(T, T) { v.c.interest.publish(s) },
+			loaded:   func(bool) { v.c.interest.publish(s) },
+		}
+		*field(t) = m
+		return func(ctx context.Context) { m.run(ctx, v.c.api.CoreV1().RESTClient(), s.namespace, byName(s.name)) }
+	})
+	return (*field(t)).get(s.namespace, s.name)
+}
+
+func (v view) Node() (*corev1.Node, error) { return lookUp(v, &v.c.nodes, "", v.c.node.Name) }
+
+func (v view) Claim(namespace, name string) (*corev1.PersistentVolumeClaim, error) {
+	return lookUp(v, &v.c.claims, namespace, name)
+}
+
+func (v view) Volume(name string) (*corev1.PersistentVolume, error) {
+	return lookUp(v, &v.c.volumes, "", name)
+}
+
+func (v view) Driver(name string) (*storagev1.CSIDriver, error) {
+	return lookUp(v, &v.c.drivers, "", name)
+}
+
+func (v view) Attachment(name string) (*storagev1.VolumeAttachment, error) {
+	return lookUp(v, &v.c.attachments, "", name)
+}
+
+func (v view) ConfigMap(namespace, name string) (*corev1.ConfigMap, error) {
+	return lookUpAlone(v, subject{"configmaps", namespace, name}, func(t *topic) **mirror[*corev1.ConfigMap] { return &t.configMap })
+}
+
+func (v view) Secret(namespace, name string) (*corev1.Secret, error) {
+	return lookUpAlone(v, subject{"secrets", namespace, name}, func(t *topic) **mirror[*corev1.Secret] { return &t.secret })
+}
