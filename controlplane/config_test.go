@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stowage/stowage/controlplane"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 const header = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n"
@@ -21,7 +22,7 @@ func read(body string) (*controlplane.Config, error) {
 
 func TestMountsFollowTheKubernetesVersion(t *testing.T) {
 	root := t.TempDir()
-	noError(t, os.MkdirAll(filepath.Join(root, "etc/pki/ca-trust"), 0o755))
+	must.Do(t, os.MkdirAll(filepath.Join(root, "etc/pki/ca-trust"), 0o755))
 	const (
 		wide   = "ca-certs etc-pki flexvolume-dir k8s-certs kubeconfig"
 		narrow = "ca-certs etc-pki-ca-trust flexvolume-dir k8s-certs kubeconfig"
@@ -31,7 +32,7 @@ func TestMountsFollowTheKubernetesVersion(t *testing.T) {
 		"v1.31.0": narrow, "v1.31.0-rc.1": narrow, "stable-1": narrow, "": narrow,
 		"v1.36.0": "ca-certs etc-pki-ca-trust k8s-certs kubeconfig",
 	} {
-		mounts := must(must(read("kubernetesVersion: '" + version + "'"))(t).Mounts(root))(t)
+		mounts := must.Get(must.Get(read("kubernetesVersion: '" + version + "'"))(t).Mounts(root))(t)
 		if got := names(mounts[controlplane.ControllerManager]); got != want {
 			t.Errorf("%q: mounts are %s, want %s", version, got, want)
 		}
@@ -47,7 +48,7 @@ func TestEtcdDirectoriesAreJudgedAgainstTheFinalMounts(t *testing.T) {
 		"name taken":       {"etcd: {external: {caFile: /b/ca}}\napiServer: {extraVolumes: [{name: etcd-certs-0, hostPath: /a, mountPath: /a}]}", "0=/a 1=/b"},
 	} {
 		var got []string
-		for _, mount := range must(must(read(test.body))(t).Mounts(t.TempDir()))(t)[controlplane.APIServer].VolumeMounts {
+		for _, mount := range must.Get(must.Get(read(test.body))(t).Mounts(t.TempDir()))(t)[controlplane.APIServer].VolumeMounts {
 			if n, ok := strings.CutPrefix(mount.Name, "etcd-certs-"); ok {
 				got = append(got, n+"="+mount.MountPath)
 			}
@@ -117,8 +118,8 @@ func TestCheckPodReadsFlagsInEveryForm(t *testing.T) {
 }
 
 func TestAFixNeverOpensUpKubeadmsCredentials(t *testing.T) {
-	config := must(read("apiServer: {extraArgs: [{name: audit-log-path, value: /etc/kubernetes/pki/a.log}, {name: audit-policy-file, value: /etc/kubernetes/p.yaml}]}"))(t)
-	problems := must(config.Check(t.TempDir()))(t)
+	config := must.Get(read("apiServer: {extraArgs: [{name: audit-log-path, value: /etc/kubernetes/pki/a.log}, {name: audit-policy-file, value: /etc/kubernetes/p.yaml}]}"))(t)
+	problems := must.Get(config.Check(t.TempDir()))(t)
 	if len(problems) != 2 {
 		t.Fatalf("problems are %v, want two", problems)
 	}
@@ -141,8 +142,8 @@ func FuzzReadConfig(f *testing.F) {
 		if _, err := config.Mounts(root); err != nil {
 			return
 		}
-		must(config.Patch(root))(t)
-		for _, problem := range must(config.Check(root))(t) {
+		must.Get(config.Patch(root))(t)
+		for _, problem := range must.Get(config.Check(root))(t) {
 			if !strings.HasPrefix(problem.Path, problem.Fix.MountPath) {
 				t.Errorf("the fix %+v does not cover %s", problem.Fix, problem.Path)
 			}

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/stowage/stowage/controlplane"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -61,11 +62,11 @@ func (s setup) yaml(t *testing.T, patches string) []byte {
 		}
 		cluster[section] = component
 	}
-	return slices.Concat(must(yaml.Marshal(initial))(t), []byte("---\n"), must(yaml.Marshal(cluster))(t))
+	return slices.Concat(must.Get(yaml.Marshal(initial))(t), []byte("---\n"), must.Get(yaml.Marshal(cluster))(t))
 }
 
 func (s setup) config(t *testing.T) *controlplane.Config {
-	return must(controlplane.ReadConfig("generated", bytes.NewReader(s.yaml(t, ""))))(t)
+	return must.Get(controlplane.ReadConfig("generated", bytes.NewReader(s.yaml(t, ""))))(t)
 }
 
 // kubeadm returns the pods of a dry run. With a root, kubeadm runs chrooted there.
@@ -76,11 +77,11 @@ func (s setup) kubeadm(t *testing.T, root string, patch []byte) map[string]*core
 		dir, args = "/scratch", append(args, "--rootfs", root)
 	}
 	patches := filepath.Join(dir, "patches")
-	noError(t, os.MkdirAll(root+patches, 0o755))
+	must.Do(t, os.MkdirAll(root+patches, 0o755))
 	if patch != nil {
-		noError(t, os.WriteFile(filepath.Join(root, patches, controlplane.PatchFile), patch, 0o644))
+		must.Do(t, os.WriteFile(filepath.Join(root, patches, controlplane.PatchFile), patch, 0o644))
 	}
-	noError(t, os.WriteFile(filepath.Join(root, dir, "config"), s.yaml(t, patches), 0o644))
+	must.Do(t, os.WriteFile(filepath.Join(root, dir, "config"), s.yaml(t, patches), 0o644))
 	cmd := exec.Command(testenv.Program(t, "kubeadm"), append(args, "--config", filepath.Join(dir, "config"))...)
 	cmd.Env = []string{"KUBEADM_INIT_DRYRUN_DIR=" + dir, "TMPDIR=" + dir, "HOME=" + dir}
 	if output, err := cmd.CombinedOutput(); err != nil {
@@ -89,7 +90,7 @@ func (s setup) kubeadm(t *testing.T, root string, patch []byte) map[string]*core
 	pods := map[string]*corev1.Pod{}
 	for _, name := range []string{controlplane.APIServer, controlplane.ControllerManager, controlplane.Scheduler} {
 		pods[name] = new(corev1.Pod)
-		noError(t, yaml.Unmarshal(must(os.ReadFile(filepath.Join(root, dir, name+".yaml")))(t), pods[name]))
+		must.Do(t, yaml.Unmarshal(must.Get(os.ReadFile(filepath.Join(root, dir, name+".yaml")))(t), pods[name]))
 	}
 	return pods
 }
@@ -161,7 +162,7 @@ func TestAgreesWithKubeadmOnGeneratedConfigurations(t *testing.T) {
 			s := generate(rand.New(rand.NewPCG(1, uint64(seed))), awkward)
 			t.Logf("\n%s", s.yaml(t, ""))
 			config := s.config(t)
-			ours, patch, pods := must(config.Mounts("/"))(t), must(config.Patch("/"))(t), s.kubeadm(t, "", nil)
+			ours, patch, pods := must.Get(config.Mounts("/"))(t), must.Get(config.Patch("/"))(t), s.kubeadm(t, "", nil)
 
 			diff := cmp.Diff(mountsOf(pods), ours)
 			if !awkward && diff != "" || (diff == "") != (patch == nil) {
@@ -173,7 +174,7 @@ func TestAgreesWithKubeadmOnGeneratedConfigurations(t *testing.T) {
 				}
 			}
 
-			problems := must(config.Check("/"))(t)
+			problems := must.Get(config.Check("/"))(t)
 			if diff := cmp.Diff(problemsOf(pods), problems); diff != "" {
 				t.Errorf("problems -of kubeadm's pods +of the configuration:\n%s", diff)
 			}
@@ -186,7 +187,7 @@ func TestAgreesWithKubeadmOnGeneratedConfigurations(t *testing.T) {
 			if left := problemsOf(s.kubeadm(t, "", nil)); len(left) > 0 {
 				t.Errorf("after the fixes for %+v, these are left: %+v", problems, left)
 			}
-			must(s.config(t).Mounts("/"))(t)
+			must.Get(s.config(t).Mounts("/"))(t)
 		})
 	}
 }
@@ -197,7 +198,7 @@ func TestKubeadmMissesADirectoryWhoseNameExtendsAnother(t *testing.T) {
 	if problems := problemsOf(s.kubeadm(t, "", nil)); len(problems) != 1 || problems[0].Path != "/etc/etcd2/c.crt" {
 		t.Errorf("without the patch: %v, want only the certificate uncovered", problems)
 	}
-	if problems := problemsOf(s.kubeadm(t, "", must(s.config(t).Patch("/"))(t))); len(problems) > 0 {
+	if problems := problemsOf(s.kubeadm(t, "", must.Get(s.config(t).Patch("/"))(t))); len(problems) > 0 {
 		t.Errorf("with the patch: %v", problems)
 	}
 }
@@ -207,13 +208,13 @@ func TestAgreesWithKubeadmOnAnotherHost(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
 	for _, dir := range []string{"etc/pki/tls/certs", "etc/pki/tls/private", "store", "usr/share"} {
-		noError(t, os.MkdirAll(filepath.Join(root, dir), 0o755))
+		must.Do(t, os.MkdirAll(filepath.Join(root, dir), 0o755))
 	}
-	noError(t, os.Symlink("/store", filepath.Join(root, "etc/pki/ca-trust")))
-	noError(t, os.Symlink("/tmp", filepath.Join(root, "usr/share/ca-certificates")))
+	must.Do(t, os.Symlink("/store", filepath.Join(root, "etc/pki/ca-trust")))
+	must.Do(t, os.Symlink("/tmp", filepath.Join(root, "usr/share/ca-certificates")))
 
 	s := setup{version: "v1beta4"}
-	ours := must(s.config(t).Mounts(root))(t)
+	ours := must.Get(s.config(t).Mounts(root))(t)
 	if diff := cmp.Diff(mountsOf(s.kubeadm(t, root, nil)), ours); diff != "" {
 		t.Errorf("-kubeadm +ours:\n%s", diff)
 	}
@@ -228,19 +229,4 @@ func names(mounts controlplane.Mounts) string {
 		all = append(all, mount.Name)
 	}
 	return strings.Join(all, " ")
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		noError(t, err)
-		return value
-	}
-}
-
-func noError(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/stowagetest"
@@ -51,13 +52,6 @@ func newSuite(t *testing.T) suite {
 	return suite{t, cluster.Client, stowagetest.Start(t, cluster.Config), cluster.Namespace(t)}
 }
 
-func (s suite) must(err error) {
-	s.Helper()
-	if err != nil {
-		s.Fatal(err)
-	}
-}
-
 func (s suite) claim(name, size string, edit func(*corev1.PersistentVolumeClaimSpec)) *corev1.PersistentVolumeClaim {
 	s.Helper()
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
@@ -65,14 +59,14 @@ func (s suite) claim(name, size string, edit func(*corev1.PersistentVolumeClaimS
 		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{"storage": resource.MustParse(size)}},
 	}}
 	edit(&claim.Spec)
-	s.must(s.Create(s.Context(), claim))
+	must.Do(s, s.Create(s.Context(), claim))
 	return claim
 }
 
 func (s suite) await(object client.Object, holds func() bool) {
 	s.Helper()
 	testenv.Eventually(s, object.GetName(), func() error {
-		if s.must(s.Get(s.Context(), client.ObjectKeyFromObject(object), object)); !holds() {
+		if must.Do(s, s.Get(s.Context(), client.ObjectKeyFromObject(object), object)); !holds() {
 			return fmt.Errorf("it is %+v", object)
 		}
 		return nil
@@ -89,7 +83,7 @@ func (s suite) awaitSize(claim *corev1.PersistentVolumeClaim, size string) {
 func (s suite) file(claim *corev1.PersistentVolumeClaim) string {
 	s.Helper()
 	dir, err := s.storage.Dir(s.Context(), s.namespace, claim.Name)
-	s.must(err)
+	must.Do(s, err)
 	return filepath.Join(dir, "file")
 }
 
@@ -100,21 +94,21 @@ func TestClaimExpandsAndItsCopiesHoldItsData(t *testing.T) {
 	s := newSuite(t)
 	source := s.claim("source", "1Ti", plain)
 	s.awaitSize(source, "1Ti")
-	s.must(os.WriteFile(s.file(source), []byte("before"), 0o600))
+	must.Do(s, os.WriteFile(s.file(source), []byte("before"), 0o600))
 	patch := client.MergeFrom(source.DeepCopy())
 	source.Spec.Resources.Requests["storage"] = resource.MustParse("2Ti")
-	s.must(s.Patch(t.Context(), source, patch))
+	must.Do(s, s.Patch(t.Context(), source, patch))
 	s.awaitSize(source, "2Ti")
 
 	snapshot := &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "copy"}}
 	snapshot.Spec.Source.PersistentVolumeClaimName = &source.Name
-	s.must(s.Create(t.Context(), snapshot))
+	must.Do(s, s.Create(t.Context(), snapshot))
 	s.await(snapshot, func() bool { return snapshot.Status != nil && *snapshot.Status.ReadyToUse })
 	if size := snapshot.Status.RestoreSize.String(); size != "2Ti" {
 		t.Errorf("the snapshot's size is %s", size)
 	}
 	original := s.file(source)
-	s.must(os.WriteFile(original, []byte("after"), 0o600))
+	must.Do(s, os.WriteFile(original, []byte("after"), 0o600))
 
 	for want, from := range map[string]*corev1.TypedLocalObjectReference{
 		"before": {APIGroup: new(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: snapshot.Name},
@@ -128,7 +122,7 @@ func TestClaimExpandsAndItsCopiesHoldItsData(t *testing.T) {
 	}
 
 	for _, object := range []client.Object{snapshot, source} {
-		s.must(s.Delete(t.Context(), object))
+		must.Do(s, s.Delete(t.Context(), object))
 	}
 	testenv.Eventually(t, "the deletions", func() error {
 		_, dataErr := os.Stat(original)
@@ -146,33 +140,33 @@ func TestProductionClassBindsWithNoSchedulerOrNode(t *testing.T) {
 	claim := s.claim("shared", "1Gi", func(spec *corev1.PersistentVolumeClaimSpec) {
 		spec.StorageClassName, spec.VolumeMode, spec.AccessModes[0] = &s.namespace, new(corev1.PersistentVolumeBlock), corev1.ReadWriteMany
 	})
-	s.must(s.Create(t.Context(), &storagev1.StorageClass{
+	must.Do(s, s.Create(t.Context(), &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Provisioner: stowagetest.Provisioner,
 		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), Parameters: map[string]string{"type": "gp3"},
 		AllowedTopologies: []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: "zone", Values: []string{"a"}}}}},
 	}))
 	s.awaitSize(claim, "1Gi")
 
-	s.must(s.Create(t.Context(), &storagev1.VolumeAttributesClass{
+	must.Do(s, s.Create(t.Context(), &storagev1.VolumeAttributesClass{
 		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, DriverName: stowagetest.Provisioner, Parameters: map[string]string{"iops": "9000"},
 	}))
 	patch := client.MergeFrom(claim.DeepCopy())
 	claim.Spec.VolumeAttributesClassName = &s.namespace
-	s.must(s.Patch(t.Context(), claim, patch))
+	must.Do(s, s.Patch(t.Context(), claim, patch))
 	s.await(claim, func() bool { return claim.Status.CurrentVolumeAttributesClassName != nil })
 }
 
 func TestWaitingClaimTakesAnExistingVolume(t *testing.T) {
 	t.Parallel()
 	s := newSuite(t)
-	s.must(s.Create(t.Context(), &storagev1.StorageClass{
+	must.Do(s, s.Create(t.Context(), &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Provisioner: "kubernetes.io/no-provisioner", VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	}))
 	claim := s.claim("local", "1Gi", func(spec *corev1.PersistentVolumeClaimSpec) { spec.StorageClassName = &s.namespace })
 	if _, err := s.storage.Dir(t.Context(), s.namespace, claim.Name); err == nil || !strings.Contains(err.Error(), "Pending") {
 		t.Errorf("Dir of a pending claim: %v", err)
 	}
-	s.must(s.Create(t.Context(), &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Spec: corev1.PersistentVolumeSpec{
+	must.Do(s, s.Create(t.Context(), &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Spec: corev1.PersistentVolumeSpec{
 		StorageClassName: s.namespace, AccessModes: claim.Spec.AccessModes, Capacity: corev1.ResourceList{"storage": resource.MustParse("3Gi")},
 		PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: t.TempDir()}},
 	}}))
@@ -183,11 +177,11 @@ func TestStorageLastsUntilItsLastTestEnds(t *testing.T) {
 	var file string
 	t.Run("outer", func(t *testing.T) {
 		s := newSuite(t)
-		t.Run("inner", func(t *testing.T) { s.must(newSuite(t).storage.Close()) })
+		t.Run("inner", func(t *testing.T) { must.Do(s, newSuite(t).storage.Close()) })
 		claim := s.claim("data", "1Gi", plain)
 		s.awaitSize(claim, "1Gi")
 		file = s.file(claim)
-		s.must(os.WriteFile(file, nil, 0o600))
+		must.Do(s, os.WriteFile(file, nil, 0o600))
 	})
 	if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the data outlived the test: %v", err)
@@ -209,8 +203,8 @@ func TestRefusesWhatMayBeARealCluster(t *testing.T) {
 	refused(cluster.ConfigFor(t, "nobody"), "forbidden")
 	for namespace, name := range map[string]string{metav1.NamespaceSystem: "kube-controller-manager", corev1.NamespaceNodeLease: "worker"} {
 		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
-		s.must(s.Create(t.Context(), lease))
+		must.Do(s, s.Create(t.Context(), lease))
 		refused(cluster.Config, "real cluster")
-		s.must(s.Delete(t.Context(), lease))
+		must.Do(s, s.Delete(t.Context(), lease))
 	}
 }

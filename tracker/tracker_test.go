@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/tracker"
@@ -39,13 +40,6 @@ func newSpace(t *testing.T, cluster *testcluster.Cluster) space {
 	return space{t, cluster, name, cluster.Clientset.CoreV1().Pods(name)}
 }
 
-func (s space) check(err error) {
-	s.Helper()
-	if err != nil {
-		s.Fatal(err)
-	}
-}
-
 var podSpec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "c", Image: "none"}}}
 
 func (s space) create(name, index, value string) {
@@ -53,13 +47,13 @@ func (s space) create(name, index, value string) {
 	pod := jobPod(name, index, value)
 	pod.UID, pod.Spec, pod.Labels = "", podSpec, map[string]string{"job-name": "x", "ordinal": "7"}
 	_, err := s.pods.Create(s.Context(), &pod, metav1.CreateOptions{})
-	s.check(err)
+	must.Do(s, err)
 }
 
 func (s space) patch(name, patch string, subresource ...string) {
 	s.Helper()
 	_, err := s.pods.Patch(s.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...)
-	s.check(err)
+	must.Do(s, err)
 }
 
 func (s space) annotate(name, value string) {
@@ -69,13 +63,13 @@ func (s space) annotate(name, value string) {
 
 func (s space) delete(name string) {
 	s.Helper()
-	s.check(s.pods.Delete(s.Context(), name, metav1.DeleteOptions{}))
+	must.Do(s, s.pods.Delete(s.Context(), name, metav1.DeleteOptions{}))
 }
 
 func (s space) track(pods tracker.Pods) *tracker.Tracker {
 	s.Helper()
 	running, err := tracker.Start(s.Context(), pods, tracker.Options{Selector: "job-name=x", Annotation: failures})
-	s.check(err)
+	must.Do(s, err)
 	return running
 }
 
@@ -95,8 +89,8 @@ func TestFollowsAnIndexedJobThroughItsReplacements(t *testing.T) {
 	s.cluster.StartControllerManager(t, "--controllers=job-controller")
 	seen := make(chan tracker.Pod, 10)
 	running, err := tracker.Start(t.Context(), s.pods, tracker.Options{Selector: "job-name=x", Annotation: failures, OnPod: func(pod tracker.Pod) { seen <- pod }})
-	s.check(err)
-	s.check(s.cluster.Client.Create(t.Context(), &batchv1.Job{
+	must.Do(s, err)
+	must.Do(s, s.cluster.Client.Create(t.Context(), &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: "x"},
 		Spec: batchv1.JobSpec{
 			CompletionMode: new(batchv1.IndexedCompletion), Completions: new(int32(3)), Parallelism: new(int32(3)),
@@ -115,7 +109,7 @@ func TestFollowsAnIndexedJobThroughItsReplacements(t *testing.T) {
 			t.Fatalf("no more pods after %v", running.Snapshot())
 		}
 	}
-	s.check(running.Stop())
+	must.Do(s, running.Stop())
 	s.await(running, map[int][]string{0: {"0"}, 1: {"0", "1"}, 2: {"0", "1", "2"}})
 }
 
@@ -144,12 +138,12 @@ func TestASnapshotIsACopyAndStopIsFinal(t *testing.T) {
 	s.create("a", "0", "a")
 	running := s.track(s.pods)
 	running.Snapshot()[0][0] = "scribble"
-	s.check(running.Stop())
+	must.Do(s, running.Stop())
 
 	later := s.track(s.pods)
 	s.create("b", "1", "b")
 	s.await(later, map[int][]string{0: {"a"}, 1: {"b"}})
-	s.check(running.Stop())
+	must.Do(s, running.Stop())
 	s.await(running, map[int][]string{0: {"a"}})
 }
 

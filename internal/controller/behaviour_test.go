@@ -15,6 +15,7 @@ import (
 
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/rules/migration"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -23,7 +24,7 @@ import (
 // never comes, so everything here must follow from a change alone.
 func TestOneController(t *testing.T) {
 	plugins, err := migration.Without("kubernetes.io/gce-pd")
-	check(t, err)
+	must.Do(t, err)
 	run(t, testcluster.Shared(t).Config, controller.Options{SyncPeriod: never, Migration: plugins})
 	for name, test := range map[string]func(*testing.T, scope){
 		"each late volume goes to a waiting claim":       lateVolumes,
@@ -79,7 +80,7 @@ func lateClass(t *testing.T, s scope) {
 	s.awaitEvent(claim, "ProvisioningFailed")
 	s.create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: s.name}, Provisioner: "kubernetes.io/aws-ebs"})
 	s.awaitEvent(claim, "ExternalProvisioning")
-	check(t, s.refresh(claim))
+	must.Do(t, s.refresh(claim))
 	if got := claim.Annotations[storagehelpers.AnnStorageProvisioner]; got != "ebs.csi.aws.com" {
 		t.Errorf("the provisioner is %q", got)
 	}
@@ -109,14 +110,14 @@ func (s scope) abandoned(path string, policy corev1.PersistentVolumeReclaimPolic
 // underTmp returns a directory in the one place where volumes are deleted.
 func underTmp(t *testing.T) string {
 	dir, err := os.MkdirTemp("/tmp", "stowage-test-")
-	check(t, err)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, os.RemoveAll(dir)) })
 	return dir
 }
 
 func deleteHostPath(t *testing.T, s scope) {
 	dir := underTmp(t)
-	check(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o600))
+	must.Do(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o600))
 	volume := s.abandoned(dir, corev1.PersistentVolumeReclaimDelete)
 	volume.Annotations[storagehelpers.AnnDynamicallyProvisioned] = "kubernetes.io/host-path"
 	s.create(volume)
@@ -146,7 +147,7 @@ func recycle(t *testing.T, s scope) {
 	}
 	s.awaitPhase(volume, "Released")
 	recycler.Status.Phase = corev1.PodSucceeded
-	check(t, s.Client.Status().Update(t.Context(), recycler))
+	must.Do(t, s.Client.Status().Update(t.Context(), recycler))
 	s.awaitPhase(volume, "Available")
 	s.awaitEvent(volume, "VolumeRecycled")
 	s.awaitGone(recycler)
@@ -177,7 +178,7 @@ func foreignEphemeralClaim(t *testing.T, s scope) {
 	s.create(claim)
 	s.create(pod)
 	s.awaitEvent(pod, "FailedBinding")
-	check(t, s.refresh(claim))
+	must.Do(t, s.refresh(claim))
 	if len(claim.OwnerReferences) > 0 {
 		t.Errorf("the claim was adopted by %v", claim.OwnerReferences)
 	}
@@ -206,7 +207,7 @@ func expandMigrated(t *testing.T, s scope) {
 		return s.Client.Update(t.Context(), claim)
 	})
 	s.awaitEvent(claim, "ExternalExpanding")
-	check(t, s.refresh(claim))
+	must.Do(t, s.refresh(claim))
 	if got := claim.Annotations["volume.kubernetes.io/storage-resizer"]; got != "ebs.csi.aws.com" {
 		t.Errorf("the resizer is %q", got)
 	}
@@ -220,7 +221,7 @@ func attributesClass(t *testing.T, s scope) {
 	s.delete(class)
 	s.delete(unused)
 	s.awaitGone(unused)
-	check(t, s.refresh(class))
+	must.Do(t, s.refresh(class))
 	s.delete(claim)
 	s.awaitGone(class)
 }
@@ -233,7 +234,7 @@ func claimInUse(t *testing.T, s scope) {
 	s.delete(claim)
 	s.delete(unused)
 	s.awaitGone(unused)
-	check(t, errors.Join(s.refresh(claim), s.refresh(volume)))
+	must.Do(t, errors.Join(s.refresh(claim), s.refresh(volume)))
 	s.delete(pod)
 	s.awaitGone(claim)
 	s.awaitGone(volume)

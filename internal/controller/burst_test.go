@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/controller"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -69,12 +70,12 @@ func (s scope) awaitBound(n int) {
 // released or a claim lost, except through the claims that the test deleted.
 func (s scope) recordHistory() (checkHistory func(deleted map[types.UID]bool)) {
 	record := func(list client.ObjectList) <-chan []client.Object {
-		check(s.t, s.Client.List(s.t.Context(), list, client.Limit(1)))
+		must.Do(s.t, s.Client.List(s.t.Context(), list, client.Limit(1)))
 		watcher, err := toolswatch.NewRetryWatcherWithContext(s.t.Context(), list.GetResourceVersion(), &toolscache.ListWatch{
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 				return s.Client.Watch(ctx, list, &client.ListOptions{Raw: &options})
 			}})
-		check(s.t, err)
+		must.Do(s.t, err)
 		history := make(chan []client.Object, 1)
 		go func() {
 			defer close(history)
@@ -209,7 +210,7 @@ func TestTwoUnelectedReplicasSurviveBeingKilledAgainAndAgain(t *testing.T) {
 			replica.Kill()
 		}
 		claim := s.claim(fmt.Sprint(len(deleted) * 20))
-		check(t, s.refresh(claim))
+		must.Do(t, s.refresh(claim))
 		deleted[claim.UID] = true
 		s.delete(claim)
 	}

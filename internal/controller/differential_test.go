@@ -26,6 +26,7 @@ import (
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/rules/binding"
 	"github.com/stowage/stowage/internal/rules/protection"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -127,7 +128,7 @@ func (s *side) apply(changes []change) {
 	for _, c := range changes {
 		group.Go(func() error { return c.apply(s.t.Context(), s.Client) })
 	}
-	check(s.t, group.Wait())
+	must.Do(s.t, group.Wait())
 }
 
 // awaitResync returns when kube-controller-manager has looked at every claim again,

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/controller"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -43,13 +44,6 @@ type (
 )
 
 const binderOnly = "persistentvolume-binder-controller"
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // run runs the controller in this process, until stop is called or the test ends.
 func run(t *testing.T, config *rest.Config, options controller.Options) (stop func()) {
@@ -119,17 +113,17 @@ func (s scope) create(objects ...client.Object) {
 	for _, object := range objects {
 		group.Go(func() error { return s.Client.Create(s.t.Context(), object) })
 	}
-	check(s.t, group.Wait())
+	must.Do(s.t, group.Wait())
 }
 
 func (s scope) delete(object client.Object) {
 	s.t.Helper()
-	check(s.t, s.Client.Delete(s.t.Context(), object))
+	must.Do(s.t, s.Client.Delete(s.t.Context(), object))
 }
 
 func (s scope) patch(object client.Object, patch string) {
 	s.t.Helper()
-	check(s.t, s.Client.Patch(s.t.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
+	must.Do(s.t, s.Client.Patch(s.t.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
 }
 
 func (s scope) refresh(object client.Object) error {
@@ -200,8 +194,8 @@ func (s scope) writes(request *http.Request) bool {
 
 func freeAddress(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	check(t, listener.Close())
+	must.Do(t, err)
+	must.Do(t, listener.Close())
 	return listener.Addr().String()
 }
 

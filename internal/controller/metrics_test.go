@@ -13,25 +13,26 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stowage/stowage/internal/controller"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestMetricsBeyondLoopbackNeedPermission(t *testing.T) {
 	s := newScope(t)
 	server, err := controller.MetricsServer(s.Config, ":8443")
-	check(t, err)
+	must.Do(t, err)
 	if !server.SecureServing {
 		t.Error("tokens would travel in the clear")
 	}
 	filter, err := server.FilterProvider(nil, nil)
-	check(t, err)
+	must.Do(t, err)
 	handler, err := filter(logr.Discard(), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	check(t, err)
+	must.Do(t, err)
 
 	tokenOf := func(name string) string {
 		account, request := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: name}}, &authenticationv1.TokenRequest{}
 		s.create(account)
-		check(t, s.Client.SubResource("token").Create(t.Context(), account, request))
+		must.Do(t, s.Client.SubResource("token").Create(t.Context(), account, request))
 		return request.Status.Token
 	}
 	s.create(&rbacv1.ClusterRoleBinding{

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/stowage/stowage/internal/controller"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -62,7 +63,7 @@ func TestABindIsFourWritesOfTheCheapestSafeKind(t *testing.T) {
 				t.Error(diff)
 			}
 			claim := s.claim("0")
-			check(t, s.refresh(claim))
+			must.Do(t, s.refresh(claim))
 			if len(claim.ManagedFields) < 3 {
 				t.Errorf("the claim's managed fields were lost: %v", claim.ManagedFields)
 			}

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -39,7 +40,7 @@ func dieAt(request uint32) error {
 func (v *volume) crashAt(request uint32) (device string) {
 	v.t.Helper()
 	p := v.startProcess(func(cmd *exec.Cmd) { cmd.Args = append(cmd.Args, fmt.Sprint(request)) })
-	must(v.t, v.create())
+	must.Do(v.t, v.create())
 	err := v.stage()
 	if err == nil {
 		err = v.unstage()
@@ -47,7 +48,7 @@ func (v *volume) crashAt(request uint32) (device string) {
 	wantCode(v.t, err, codes.Unavailable, "")
 	<-p.Done()
 	note, err := os.Readlink(v.file("disk.img.loop"))
-	must(v.t, err)
+	must.Do(v.t, err)
 	_, index, _ := strings.Cut(note, ":")
 	return "loop" + index
 }
@@ -63,7 +64,7 @@ func TestADeviceThatACrashLeftWithNoFileIsRemoved(t *testing.T) {
 	for moment, request := range map[string]uint32{"before it is attached": unix.LOOP_CONFIGURE, "after it is detached": unix.LOOP_CTL_REMOVE} {
 		for by, sweep := range map[string]func(*volume){
 			"the next driver": func(v *volume) { v.start() },
-			"Release":         func(v *volume) { must(v.t, driver.Release(v.options.Store)) },
+			"Release":         func(v *volume) { must.Do(v.t, driver.Release(v.options.Store)) },
 		} {
 			t.Run(moment+", by "+by, func(t *testing.T) {
 				v := newRig(t, driver.ModeLoop).claim("data", "block", mib)
@@ -88,7 +89,7 @@ func TestANotedDeviceThatMayBeAnothersIsLeft(t *testing.T) {
 		},
 		"the note is of another boot": func(v *volume, device string) func() {
 			note := v.file("disk.img.loop")
-			must(v.t, errors.Join(os.Remove(note), os.Symlink("another-boot:"+strings.TrimPrefix(device, "loop"), note)))
+			must.Do(v.t, errors.Join(os.Remove(note), os.Symlink("another-boot:"+strings.TrimPrefix(device, "loop"), note)))
 			return func() {}
 		},
 	} {
@@ -101,7 +102,7 @@ func TestANotedDeviceThatMayBeAnothersIsLeft(t *testing.T) {
 			undo()
 			v.up()
 			v.down()
-			if must(t, v.delete()); !exists(device) {
+			if must.Do(t, v.delete()); !exists(device) {
 				t.Errorf("%s was removed", device)
 			}
 		})
@@ -110,14 +111,14 @@ func TestANotedDeviceThatMayBeAnothersIsLeft(t *testing.T) {
 
 func removeDevice(t *testing.T, device string) {
 	index, err := strconv.Atoi(strings.TrimPrefix(device, "loop"))
-	must(t, err)
+	must.Do(t, err)
 	control, err := os.Open("/dev/loop-control")
-	must(t, err)
+	must.Do(t, err)
 	testenv.Eventually(t, "remove "+device, func() error {
 		if !exists(device) {
 			return nil
 		}
 		return unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, index)
 	})
-	must(t, control.Close())
+	must.Do(t, control.Close())
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -22,7 +23,7 @@ func TestOneFileIsNeverOnTwoDevices(t *testing.T) {
 	v := r.claim("data", "block", 16*mib)
 	v.up()
 	direct := r.options.Store
-	must(t, errors.Join(os.Symlink(direct, r.path("link")), os.Mkdir(r.path("mnt", "bound"), 0o700), unix.Mount(direct, r.path("mnt", "bound"), "", unix.MS_BIND, "")))
+	must.Do(t, errors.Join(os.Symlink(direct, r.path("link")), os.Mkdir(r.path("mnt", "bound"), 0o700), unix.Mount(direct, r.path("mnt", "bound"), "", unix.MS_BIND, "")))
 	defer func() { r.options.Store = direct }()
 	for _, alias := range []string{r.path("link"), r.path("mnt", "bound"), direct} {
 		second := driver.Options{Address: r.path("second.sock"), Store: alias, NodeName: nodeName}
@@ -42,7 +43,7 @@ func TestOneFileIsNeverOnTwoDevices(t *testing.T) {
 func TestAFileThatSomeoneElseAttachedIsLeftToThem(t *testing.T) {
 	t.Parallel()
 	v := start(t, driver.ModeLoop).claim("data", "ext4", 16*mib)
-	must(t, v.create())
+	must.Do(t, v.create())
 	for _, mode := range [][]string{{"--find"}, {"--find", "--read-only"}} {
 		device := command(t, "losetup", append(mode, "--show", v.file("disk.img"))...)
 		staging, deleting := v.stage(), v.delete()
@@ -55,7 +56,7 @@ func TestAFileThatSomeoneElseAttachedIsLeftToThem(t *testing.T) {
 	testenv.Eventually(t, "stage", v.stage)
 	device := command(t, "losetup", "--find", "--show", v.file("disk.img"))
 	defer command(t, "losetup", "--detach", device)
-	must(t, v.unstage())
+	must.Do(t, v.unstage())
 	wantCode(t, v.delete(), codes.FailedPrecondition, device)
 }
 
@@ -64,18 +65,18 @@ func TestNoSettingOutlivesItsDevice(t *testing.T) {
 	v, data := start(t, driver.ModeLoop).claim("data", "block", 16*mib), random(4096)
 	write(t, v.up(), data)
 	wantCode(t, v.publish("reader", true), codes.FailedPrecondition, "read-only for one pod")
-	must(t, errors.Join(v.unpublish("pod"), v.publish("reader", true), v.stage()))
+	must.Do(t, errors.Join(v.unpublish("pod"), v.publish("reader", true), v.stage()))
 	wantContents(t, v.target("reader"), data)
 	if err := os.WriteFile(v.target("reader"), data, 0); !errors.Is(err, unix.EPERM) {
 		t.Errorf("writing to a read-only device: %v", err)
 	}
 
 	// The next pod on the same device can write.
-	must(t, errors.Join(v.unpublish("reader"), v.publish("pod", false)))
+	must.Do(t, errors.Join(v.unpublish("reader"), v.publish("pod", false)))
 	write(t, v.target("pod"), data)
 
 	// Nobody else gets the device, with its flag and its discard limit.
-	must(t, errors.Join(v.unpublish("pod"), v.publish("pod", true)))
+	must.Do(t, errors.Join(v.unpublish("pod"), v.publish("pod", true)))
 	device := v.devices()[0]
 	v.down()
 	if _, err := os.Stat("/sys/block/" + device); err == nil {
@@ -88,7 +89,7 @@ func TestAStageThatFailsHalfWayLeaksNoDevice(t *testing.T) {
 	t.Parallel()
 	r := start(t, driver.ModeLoop)
 	v := r.claim("data", "ext4", 16*mib, "password=hunter2")
-	must(t, v.create())
+	must.Do(t, v.create())
 	err := v.stage()
 	wantCode(t, err, codes.Internal, "mount option")
 	if strings.Contains(err.Error(), "hunter2") {
@@ -103,7 +104,7 @@ func TestADeviceLeftByACrashIsDetached(t *testing.T) {
 	t.Parallel()
 	r := start(t, driver.ModeLoop)
 	left, mounted := r.claim("left", "ext4", 16*mib), r.claim("mounted", "ext4", 16*mib)
-	must(t, errors.Join(left.create(), left.stage()))
+	must.Do(t, errors.Join(left.create(), left.stage()))
 	mounted.up()
 	r.stop()
 	r.unmountAll(left.staging())
@@ -119,11 +120,11 @@ func TestADeviceThatIsOpenStaysAttached(t *testing.T) {
 	v := start(t, driver.ModeLoop).claim("data", "block", 16*mib)
 	v.up()
 	device, err := os.Open("/dev/" + v.devices()[0])
-	must(t, errors.Join(err, v.unpublish("pod")))
+	must.Do(t, errors.Join(err, v.unpublish("pod")))
 	wantCode(t, v.unstage(), codes.FailedPrecondition, "mounted or open")
 	name := v.devices()[0]
-	must(t, device.Close())
-	must(t, errors.Join(v.unstage(), v.delete()))
+	must.Do(t, device.Close())
+	must.Do(t, errors.Join(v.unstage(), v.delete()))
 	if _, err := os.Stat("/sys/block/" + name); err == nil {
 		t.Errorf("%s is left for others", name)
 	}

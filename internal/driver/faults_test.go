@@ -18,6 +18,7 @@ import (
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/host/mounts"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -25,13 +26,13 @@ func TestACrashDuringGrowthIsMadeGood(t *testing.T) {
 	t.Parallel()
 	for name, crash := range map[string]func(v *volume){
 		"the record is ahead of the file": func(v *volume) {
-			must(v.t, v.expand(48*mib))
+			must.Do(v.t, v.expand(48*mib))
 			v.stop()
-			must(v.t, os.Truncate(v.file("disk.img"), 16*mib))
+			must.Do(v.t, os.Truncate(v.file("disk.img"), 16*mib))
 		},
 		"the file is ahead of the record": func(v *volume) {
 			v.stop()
-			must(v.t, os.Truncate(v.file("disk.img"), 48*mib))
+			must.Do(v.t, os.Truncate(v.file("disk.img"), 48*mib))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -41,7 +42,7 @@ func TestACrashDuringGrowthIsMadeGood(t *testing.T) {
 			v.down()
 			crash(v)
 			v.start()
-			must(t, v.expand(48*mib))
+			must.Do(t, v.expand(48*mib))
 			wantContents(t, v.up()+"/file", data)
 			if size, held := filesystemSize(t, v.target("pod")), allocated(t, v.file("disk.img")); size < 36*mib || held < 48*mib {
 				t.Errorf("the filesystem has %d bytes, and %d are reserved", size, held)
@@ -62,7 +63,7 @@ func TestACrashDuringMkfsLeavesNoVolume(t *testing.T) {
 	<-p.Done()
 	drafts := func() []string {
 		found, err := filepath.Glob(r.path("store", "scratch", "*", "disk.img"))
-		must(t, err)
+		must.Do(t, err)
 		return found
 	}
 	if len(drafts()) != 1 {
@@ -85,11 +86,11 @@ func TestAVolumeThatLooksEmptyIsNeverFormatted(t *testing.T) {
 	v.down()
 	write(t, v.file("disk.img"), make([]byte, 8192))
 	before, err := os.ReadFile(v.file("disk.img"))
-	must(t, err)
+	must.Do(t, err)
 	if !bytes.Contains(before, data) {
 		t.Fatal("the data is not in the image")
 	}
-	must(t, v.create())
+	must.Do(t, v.create())
 	wantCode(t, v.stage(), codes.Internal, "repair by hand")
 	wantContents(t, v.file("disk.img"), before)
 
@@ -107,11 +108,11 @@ func TestMountsAreKnownByDeviceNumber(t *testing.T) {
 	r := start(t, driver.ModeLoop)
 	v := r.claim("data", "ext4", 16*mib)
 	const pod = "on x type ext4 (rw)\n\\040\t"
-	must(t, errors.Join(v.create(), v.stage(), v.publish(pod, false), v.publish(pod, false)))
-	must(t, errors.Join(os.Mkdir(v.target("impostor"), 0o700), unix.Mount("/dev/"+r.devices()[0], v.target("impostor"), "tmpfs", 0, "")))
+	must.Do(t, errors.Join(v.create(), v.stage(), v.publish(pod, false), v.publish(pod, false)))
+	must.Do(t, errors.Join(os.Mkdir(v.target("impostor"), 0o700), unix.Mount("/dev/"+r.devices()[0], v.target("impostor"), "tmpfs", 0, "")))
 
 	wantCode(t, v.publish("impostor", false), codes.FailedPrecondition, "something else")
-	must(t, errors.Join(v.unpublish(pod), v.unstage()))
+	must.Do(t, errors.Join(v.unpublish(pod), v.unstage()))
 	if _, mounted, err := mounts.At(v.target("impostor")); !mounted || len(r.devices()) > 0 {
 		t.Errorf("the other mount: %v, %v; devices: %v", mounted, err, r.devices())
 	}
@@ -120,14 +121,14 @@ func TestMountsAreKnownByDeviceNumber(t *testing.T) {
 func TestAMountInAnotherNamespaceKeepsTheVolume(t *testing.T) {
 	// Not parallel: the new namespace would hold the mounts of other tests too.
 	v, data := start(t, driver.ModeLoop).claim("data", "ext4", 16*mib), random(100)
-	must(t, errors.Join(v.create(), v.stage()))
+	must.Do(t, errors.Join(v.create(), v.stage()))
 	cmd := exec.Command("sleep", "600")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
 	p := testenv.StartCommand(t, cmd)
-	must(t, v.unstage())
+	must.Do(t, v.unstage())
 	wantCode(t, v.delete(), codes.FailedPrecondition, "mounted or open")
 
-	must(t, os.WriteFile(fmt.Sprintf("/proc/%d/root%s/file", p.Pid(), v.staging()), data, 0o600))
+	must.Do(t, os.WriteFile(fmt.Sprintf("/proc/%d/root%s/file", p.Pid(), v.staging()), data, 0o600))
 	wantContents(t, v.claim("clone", "", 16*mib).cloning(v.id).up()+"/file", data)
 	p.Kill()
 	testenv.Eventually(t, "delete", v.delete)
@@ -145,7 +146,7 @@ func TestHealthShowsWhatIsWrong(t *testing.T) {
 	ext4 := r.claim("ext4", "ext4", 16*mib, "errors=continue")
 	ext4.up()
 	want(ext4)
-	must(t, os.WriteFile("/sys/fs/ext4/"+r.devices()[0]+"/trigger_fs_error", []byte("test"), 0))
+	must.Do(t, os.WriteFile("/sys/fs/ext4/"+r.devices()[0]+"/trigger_fs_error", []byte("test"), 0))
 	testenv.Eventually(t, "the error is counted", func() error {
 		if len(ext4.problems()) == 0 {
 			return errors.New("healthy")
@@ -161,6 +162,6 @@ func TestHealthShowsWhatIsWrong(t *testing.T) {
 	command(t, "xfs_io", "-x", "-c", "shutdown", xfs.up())
 	want(xfs, "FilesystemShutDown")
 	xfs.down()
-	must(t, os.Remove(xfs.file("disk.img")))
+	must.Do(t, os.Remove(xfs.file("disk.img")))
 	want(xfs, "DataMissing")
 }

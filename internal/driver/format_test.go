@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -19,7 +20,7 @@ import (
 func TestAStoreOfFormatVersion1Opens(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.stop()
-		must(t, os.RemoveAll(r.options.Store))
+		must.Do(t, os.RemoveAll(r.options.Store))
 		command(t, "tar", "--no-same-owner", "-xzf", "testdata/store-v1-"+string(r.options.Mode)+".tar.gz", "-C", r.dir)
 		r.start()
 		wantContents(t, r.claim("files", "", 16*mib).up()+"/file", []byte("later"))
@@ -35,7 +36,7 @@ func TestAStoreOfFormatVersion1Opens(t *testing.T) {
 func manualSteps(t *testing.T, heading string) string {
 	t.Helper()
 	manual, err := os.ReadFile("../../docs/driver.md")
-	must(t, err)
+	must.Do(t, err)
 	match := regexp.MustCompile("(?s)\n#+ " + heading + "\n.*?```sh\n(.*?)```").FindSubmatch(manual)
 	if match == nil {
 		t.Fatalf("the manual has no steps under %q", heading)
@@ -64,11 +65,11 @@ func TestTheManualGetsDataOutWithNoDriver(t *testing.T) {
 			r.stop()
 
 			work := r.path("mnt", "work")
-			must(t, os.Mkdir(work, 0o700))
+			must.Do(t, os.Mkdir(work, 0o700))
 			cmd := exec.Command("sh", "-ec", manualSteps(t, "Find the volume")+manualSteps(t, c.heading))
 			cmd.Dir, cmd.Env = work, slices.Concat(os.Environ(), []string{"STORE=" + r.options.Store, "CLAIM=shop/orders"})
 			p := testenv.StartCommand(t, cmd)
-			must(t, p.Wait())
+			must.Do(t, p.Wait())
 			wantContents(t, filepath.Join(work, "rescued", "file"), data)
 		})
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/host/mounts"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 func TestAFilesystemGrowsWhileMounted(t *testing.T) {
@@ -21,15 +22,15 @@ func TestAFilesystemGrowsWhileMounted(t *testing.T) {
 			dir := v.up()
 			write(t, dir+"/file", data)
 			before := filesystemSize(t, dir)
-			must(t, v.expand(size+200*mib))
-			must(t, v.expand(size))
+			must.Do(t, v.expand(size+200*mib))
+			must.Do(t, v.expand(size))
 			if filesystem == "ext4" && !mounts.Capable(unix.CAP_SYS_RESOURCE) {
 				t.Log("without CAP_SYS_RESOURCE, ext4 is checked to grow at its next mount instead")
 				wantCode(t, v.expandOnNode(), codes.FailedPrecondition, "CAP_SYS_RESOURCE")
 				v.down()
 				v.up()
 			}
-			must(t, v.expandOnNode())
+			must.Do(t, v.expandOnNode())
 			wantContents(t, dir+"/file", data)
 			if after, problems := filesystemSize(t, dir), v.problems(); after < before+170*mib || len(problems) > 0 {
 				t.Errorf("it grew from %d to %d bytes; problems: %v", before, after, problems)
@@ -42,8 +43,8 @@ func TestABlockDeviceGrowsWhilePublished(t *testing.T) {
 	t.Parallel()
 	v, data := start(t, driver.ModeLoop).claim("data", "block", 4*mib), random(8*mib)
 	v.up()
-	must(t, v.expand(8*mib))
-	must(t, v.expandOnNode())
+	must.Do(t, v.expand(8*mib))
+	must.Do(t, v.expandOnNode())
 	write(t, v.target("pod"), data)
 	wantContents(t, v.file("disk.img"), data)
 }

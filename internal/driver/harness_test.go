@@ -27,6 +27,7 @@ import (
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/socket"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -53,7 +54,7 @@ func newRig(t *testing.T, mode driver.Mode) *rig {
 		testenv.RequireRoot(t)
 	}
 	dir, err := os.MkdirTemp("", "stowage-driver-")
-	must(t, err)
+	must.Do(t, err)
 	r := &rig{t: t, dir: dir, stop: func() {}}
 	r.options = driver.Options{Address: r.path("csi.sock"), Store: r.path("store"), NodeName: nodeName, Mode: mode}
 	t.Cleanup(func() {
@@ -66,9 +67,9 @@ func newRig(t *testing.T, mode driver.Mode) *rig {
 			t.Errorf("loop devices are left: %v", left)
 		}
 		r.unmountAll(dir)
-		must(t, os.RemoveAll(dir))
+		must.Do(t, os.RemoveAll(dir))
 	})
-	must(t, os.Mkdir(r.path("mnt"), 0o700))
+	must.Do(t, os.Mkdir(r.path("mnt"), 0o700))
 	return r
 }
 
@@ -107,13 +108,13 @@ func (r *rig) onDisk(filesystem string, size int64, sectorSize int) *rig {
 func (r *rig) newDisk(name, filesystem string, size int64, sectorSize int) string {
 	r.t.Helper()
 	file, dir := r.path(name+".raw"), r.path(name)
-	must(r.t, errors.Join(os.WriteFile(file, nil, 0o600), os.Truncate(file, size), os.Mkdir(dir, 0o700)))
+	must.Do(r.t, errors.Join(os.WriteFile(file, nil, 0o600), os.Truncate(file, size), os.Mkdir(dir, 0o700)))
 	device := command(r.t, "losetup", "--find", "--show", "--sector-size", fmt.Sprint(sectorSize), file)
 	// The device then goes with its mount.
 	defer command(r.t, "losetup", "--detach", device)
 	args := map[string][]string{"ext4": {"-b", "4096", "-m", "0"}}[filesystem]
 	command(r.t, "mkfs."+filesystem, append(args, "-q", device)...)
-	must(r.t, unix.Mount(device, dir, filesystem, 0, ""))
+	must.Do(r.t, unix.Mount(device, dir, filesystem, 0, ""))
 	return dir
 }
 
@@ -171,14 +172,14 @@ func dial(t *testing.T, address string) *grpc.ClientConn {
 	t.Helper()
 	eager := backoff.Config{BaseDelay: 5 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}
 	conn, err := socket.GRPC(address, grpc.WithConnectParams(grpc.ConnectParams{Backoff: eager, MinConnectTimeout: time.Minute}))
-	must(t, err)
-	t.Cleanup(func() { must(t, conn.Close()) })
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, conn.Close()) })
 	return conn
 }
 
 func (r *rig) unmountAll(dir string) {
 	found, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
-	must(r.t, err)
+	must.Do(r.t, err)
 	for _, m := range slices.Backward(found) {
 		testenv.Eventually(r.t, "unmount "+m.Mountpoint, func() error { return unix.Unmount(m.Mountpoint, 0) })
 	}
@@ -187,7 +188,7 @@ func (r *rig) unmountAll(dir string) {
 // devices returns the names of the loop devices whose file lies in the store.
 func (r *rig) devices() []string {
 	files, err := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	must(r.t, err)
+	must.Do(r.t, err)
 	var names []string
 	for _, file := range files {
 		if backing, err := os.ReadFile(file); err == nil && bytes.HasPrefix(backing, []byte(r.dir+"/")) && bytes.Contains(backing, []byte("disk.img")) {
@@ -195,13 +196,6 @@ func (r *rig) devices() []string {
 		}
 	}
 	return names
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func wantCode(t *testing.T, err error, code codes.Code, mentions string) {
@@ -229,19 +223,19 @@ func random(size int) []byte {
 func write(t *testing.T, path string, data []byte) {
 	t.Helper()
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
-	must(t, err)
+	must.Do(t, err)
 	_, err = f.Write(data)
-	must(t, errors.Join(err, f.Sync(), f.Close()))
+	must.Do(t, errors.Join(err, f.Sync(), f.Close()))
 }
 
 // wantContents checks how a file or device begins.
 func wantContents(t *testing.T, path string, want []byte) {
 	t.Helper()
 	f, err := os.Open(path)
-	must(t, err)
+	must.Do(t, err)
 	got := make([]byte, len(want))
 	_, err = f.ReadAt(got, 0)
-	must(t, errors.Join(err, f.Close()))
+	must.Do(t, errors.Join(err, f.Close()))
 	if !bytes.Equal(got, want) {
 		t.Fatalf("%s does not hold what was written", path)
 	}
@@ -251,13 +245,13 @@ func wantContents(t *testing.T, path string, want []byte) {
 func fill(t *testing.T, path string, block []byte) (size int64) {
 	t.Helper()
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	must(t, err)
+	must.Do(t, err)
 	for err == nil {
 		var n int
 		n, err = f.Write(block)
 		size += int64(n)
 	}
-	must(t, errors.Join(f.Sync(), f.Close()))
+	must.Do(t, errors.Join(f.Sync(), f.Close()))
 	if !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("writing ended with %v, want ENOSPC", err)
 	}
@@ -267,20 +261,20 @@ func fill(t *testing.T, path string, block []byte) (size int64) {
 func allocated(t *testing.T, path string) int64 {
 	t.Helper()
 	var st unix.Stat_t
-	must(t, unix.Stat(path, &st))
+	must.Do(t, unix.Stat(path, &st))
 	return st.Blocks * 512
 }
 
 func filesystemSize(t *testing.T, path string) int64 {
 	t.Helper()
 	var st unix.Statfs_t
-	must(t, unix.Statfs(path, &st))
+	must.Do(t, unix.Statfs(path, &st))
 	return int64(st.Blocks * uint64(st.Bsize))
 }
 
 func sysfs(t *testing.T, device, attribute string) string {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join("/sys/block", device, attribute))
-	must(t, err)
+	must.Do(t, err)
 	return strings.TrimSpace(string(data))
 }

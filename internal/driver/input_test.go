@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 func TestANameIsOnlyData(t *testing.T) {
@@ -21,8 +22,8 @@ func TestANameIsOnlyData(t *testing.T) {
 		names := []string{"../../escaped", r.path("escaped"), "-F", ".", "..", "a\nb", "$(true)", "Data", "data", strings.Repeat("é", 500)}
 		for _, name := range names {
 			v := r.claim(name, "", 16*mib)
-			must(t, v.create())
-			must(t, v.snapshot(name))
+			must.Do(t, v.create())
+			must.Do(t, v.snapshot(name))
 		}
 		for _, kind := range []string{"volumes", "snapshots"} {
 			if entries, err := os.ReadDir(r.path("store", kind)); len(entries) != len(names) {
@@ -39,28 +40,28 @@ func TestAnIDReachesNothingOutsideTheStore(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		// What lies outside looks just like a volume.
 		genuine := r.claim("genuine", "", 16*mib)
-		must(t, errors.Join(genuine.create(), os.Rename(genuine.file(""), r.path("outside"))))
+		must.Do(t, errors.Join(genuine.create(), os.Rename(genuine.file(""), r.path("outside"))))
 		for _, id := range []string{"../../outside", r.path("outside"), "..", "."} {
 			v := r.claim("other", "", 16*mib)
 			v.id = id
-			must(t, v.delete())
+			must.Do(t, v.delete())
 			wantCode(t, v.expand(32*mib), codes.NotFound, "not found")
 			wantCode(t, v.snapshot("snap"), codes.NotFound, "not found")
 			wantCode(t, r.claim("copy", "", 16*mib).cloning(id).create(), codes.NotFound, "not found")
 			wantCode(t, r.claim("copy", "", 16*mib).restoring(id).create(), codes.NotFound, "not found")
 		}
 
-		must(t, os.Symlink(r.path("outside"), genuine.file("")))
+		must.Do(t, os.Symlink(r.path("outside"), genuine.file("")))
 		wantCode(t, genuine.stage(), codes.Internal, "not a directory")
 		wantCode(t, genuine.delete(), codes.Internal, "not a directory")
-		must(t, os.Remove(genuine.file("")))
+		must.Do(t, os.Remove(genuine.file("")))
 
 		data := map[driver.Mode]string{driver.ModeLoop: "disk.img", driver.ModeDirectory: "data"}[r.options.Mode]
-		must(t, errors.Join(genuine.create(), os.Remove(genuine.file(data)), os.Symlink(r.path("outside", data), genuine.file(data))))
+		must.Do(t, errors.Join(genuine.create(), os.Remove(genuine.file(data)), os.Symlink(r.path("outside", data), genuine.file(data))))
 		if genuine.stage() == nil || genuine.snapshot("snap") == nil {
 			t.Error("the driver followed a symlink to a volume's data")
 		}
-		must(t, genuine.delete())
+		must.Do(t, genuine.delete())
 		if left, _ := filepath.Glob(r.path("outside", "*")); len(left) != 2 {
 			t.Errorf("outside the store, %v are left", left)
 		}
@@ -85,7 +86,7 @@ func TestBadRequestsAreNamed(t *testing.T) {
 		wantCode(t, v.create(), codes.InvalidArgument, mention)
 	}
 	v := r.claim("data", "", mib, "noatime,journal_path="+r.path("outside"))
-	must(t, v.create())
+	must.Do(t, v.create())
 	wantCode(t, v.stage(), codes.InvalidArgument, "journal_path")
 
 	v = r.claim("elsewhere", "", mib)
@@ -99,7 +100,7 @@ func TestDeletingNeverCrossesAMount(t *testing.T) {
 	r.options.Mode = driver.ModeDirectory
 	v := r.start().claim("data", "", mib)
 	inner := v.file("data/inner")
-	must(t, errors.Join(v.create(), os.Mkdir(inner, 0o700), unix.Mount("other", inner, "tmpfs", 0, "")))
+	must.Do(t, errors.Join(v.create(), os.Mkdir(inner, 0o700), unix.Mount("other", inner, "tmpfs", 0, "")))
 	write(t, inner+"/file", []byte("kept"))
 	wantCode(t, v.delete(), codes.FailedPrecondition, "is a mount point")
 	wantContents(t, inner+"/file", []byte("kept"))

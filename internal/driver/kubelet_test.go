@@ -17,6 +17,7 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
@@ -62,26 +63,26 @@ func TestTheKubeletsOrderOfCalls(t *testing.T) {
 		}
 		r.NodeClient = csi.NewNodeClient(dial(t, info.Endpoint))
 		node, err := r.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
-		must(t, err)
+		must.Do(t, err)
 		if node.NodeId != nodeName || node.AccessibleTopology.Segments["stowage.local/node"] != nodeName {
 			t.Fatalf("the node is %v", node)
 		}
 		_, err = registrar.NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{PluginRegistered: true})
-		must(t, err)
+		must.Do(t, err)
 
 		v, data := r.claim("pvc-1234", "ext4", 16*mib), random(mib)
 		write(t, v.up()+"/file", data)
 		// A kubelet that restarts repeats its calls.
-		must(t, errors.Join(v.stage(), v.publish("pod", false), v.expandOnNode()))
+		must.Do(t, errors.Join(v.stage(), v.publish("pod", false), v.expandOnNode()))
 		stats, err := r.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: v.id, VolumePath: v.target("pod")})
-		must(t, err)
+		must.Do(t, err)
 		if used := stats.Usage[0].Used; used < mib || used > 2*mib {
 			t.Errorf("%d bytes are used", used)
 		}
 		v.down()
 		// The kubelet removes the staging directory, and fails unless it is empty.
-		must(t, os.Remove(v.staging()))
-		must(t, errors.Join(v.unstage(), v.stage(), v.publish("second", true)))
+		must.Do(t, os.Remove(v.staging()))
+		must.Do(t, errors.Join(v.unstage(), v.stage(), v.publish("second", true)))
 		wantContents(t, v.target("second")+"/file", data)
 
 		r.stop()
@@ -108,7 +109,7 @@ func TestTheHealthCheckFailsWhenARestartWouldHelp(t *testing.T) {
 			r.options.RegistrationDir, r.options.HealthAddress = r.path("registry"), freeAddress(t)
 			r.start()
 			wantHTTP(t, "http://"+r.options.HealthAddress+"/healthz", http.StatusOK, "ok")
-			must(t, spoil(r))
+			must.Do(t, spoil(r))
 			wantHTTP(t, "http://"+r.options.HealthAddress+"/healthz", http.StatusServiceUnavailable, "unhealthy")
 		})
 	}
@@ -122,6 +123,6 @@ func TestCallsAreTimedOnLoopbackOnly(t *testing.T) {
 		t.Errorf("metrics on every interface: %v", err)
 	}
 	r.options.MetricsAddress = freeAddress(t)
-	must(t, r.start().claim("data", "", mib).create())
+	must.Do(t, r.start().claim("data", "", mib).create())
 	wantHTTP(t, "http://"+r.options.MetricsAddress+"/metrics", http.StatusOK, `stowage_driver_call_seconds_count{code="OK",method="CreateVolume"} 1`)
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -32,7 +33,7 @@ func TestDataOutlivesARebootAndGoesWithItsVolume(t *testing.T) {
 		r.stop()
 		wantContents(t, v.target("pod")+"/file", data)
 		r.unmountAll(r.path("mnt"))
-		must(t, driver.Release(r.options.Store))
+		must.Do(t, driver.Release(r.options.Store))
 		if left := r.devices(); len(left) > 0 {
 			t.Fatalf("Release left %v", left)
 		}
@@ -42,7 +43,7 @@ func TestDataOutlivesARebootAndGoesWithItsVolume(t *testing.T) {
 		wantCode(t, v.delete(), codes.FailedPrecondition, "published at")
 		wantCode(t, v.unstage(), codes.FailedPrecondition, "published at")
 		v.down()
-		must(t, v.delete())
+		must.Do(t, v.delete())
 		v.down()
 		for _, path := range []string{v.file(""), v.target("pod")} {
 			if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
@@ -59,7 +60,7 @@ func TestTheSizeIsEnforced(t *testing.T) {
 		t.Errorf("a volume of 32 MiB took %d bytes", size)
 	}
 	stats, err := v.NodeGetVolumeStats(t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: v.id, VolumePath: v.target("pod")})
-	must(t, err)
+	must.Do(t, err)
 	if bytes, inodes := stats.Usage[0], stats.Usage[1]; bytes.Used < 22*mib || bytes.Available > mib || inodes.Used == 0 {
 		t.Errorf("the statistics of a full volume are %v", stats)
 	}
@@ -74,7 +75,7 @@ func TestASmallClaimIsRoundedUpWithinItsLimit(t *testing.T) {
 		wantCode(t, v.create(), codes.OutOfRange, "limit")
 		v.request.CapacityRange.LimitBytes = least
 		response, err := r.CreateVolume(t.Context(), v.request)
-		must(t, err)
+		must.Do(t, err)
 		if got := response.Volume.CapacityBytes; got != least {
 			t.Errorf("%s has %d bytes, want %d", filesystem, got, least)
 		}
@@ -89,14 +90,14 @@ func TestReadOnlyAndMountOptionsHold(t *testing.T) {
 		}
 		v, data := r.claim("data", "", 16*mib, "noexec,nodev"), random(100)
 		write(t, v.up()+"/file", data)
-		must(t, v.publish("reader", true))
+		must.Do(t, v.publish("reader", true))
 		wantContents(t, v.target("reader")+"/file", data)
 		if err := os.WriteFile(v.target("reader")+"/file", nil, 0o600); !errors.Is(err, unix.EROFS) {
 			t.Errorf("writing through a read-only target: %v", err)
 		}
 		write(t, v.target("pod")+"/more", data)
 		var mount unix.Statfs_t
-		must(t, unix.Statfs(v.target("reader"), &mount))
+		must.Do(t, unix.Statfs(v.target("reader"), &mount))
 		if want := int64(unix.ST_NODEV | unix.ST_NOEXEC); mount.Flags&want != want {
 			t.Errorf("mounted with flags %#x", mount.Flags)
 		}
@@ -112,8 +113,8 @@ func TestOnePodMeansOneAlsoAfterARestart(t *testing.T) {
 		r.stop()
 		r.start()
 		wantCode(t, v.publish("second", false), codes.FailedPrecondition, "one pod")
-		must(t, v.unpublish("pod"))
-		must(t, v.publish("second", false))
+		must.Do(t, v.unpublish("pod"))
+		must.Do(t, v.publish("second", false))
 	})
 }
 
@@ -140,7 +141,7 @@ func TestAnUnstagedVolumeIsNotPublished(t *testing.T) {
 	r := start(t, driver.ModeLoop)
 	for _, kind := range []string{"ext4", "block"} {
 		v := r.claim(kind, kind, 16*mib)
-		must(t, errors.Join(v.create(), os.Mkdir(v.staging(), 0o750)))
+		must.Do(t, errors.Join(v.create(), os.Mkdir(v.staging(), 0o750)))
 		wantCode(t, v.publish("pod", false), codes.FailedPrecondition, "not staged")
 	}
 }
@@ -154,7 +155,7 @@ func TestRepeatedCallsAtOnceGiveOneDeviceAVolume(t *testing.T) {
 		for _, name := range slices.Repeat(names, 3) {
 			group.Go(func() error { return steps(r.claim(name, "", 16*mib)) })
 		}
-		must(t, group.Wait())
+		must.Do(t, group.Wait())
 	}
 	each(func(v *volume) error { return errors.Join(v.create(), v.stage(), v.publish("pod", false)) })
 	if got := r.devices(); len(got) != len(names) {
@@ -176,7 +177,7 @@ func TestAnOrdinaryUserGetsDirectoriesAndSymlinks(t *testing.T) {
 	t.Parallel()
 	testenv.RequireRoot(t)
 	r := newRig(t, "")
-	must(t, errors.Join(os.Chown(r.dir, nobody, nobody), os.Chown(r.path("mnt"), nobody, nobody)))
+	must.Do(t, errors.Join(os.Chown(r.dir, nobody, nobody), os.Chown(r.path("mnt"), nobody, nobody)))
 	r.startProcess(asNobody)
 	v := r.claim("data", "ext4", mib)
 	if _, err := os.Readlink(v.up()); err != nil {
@@ -184,11 +185,11 @@ func TestAnOrdinaryUserGetsDirectoriesAndSymlinks(t *testing.T) {
 	}
 	// Go's module cache, for one, is full of such directories.
 	locked := v.target("pod") + "/locked"
-	must(t, errors.Join(os.Mkdir(locked, 0o555), os.WriteFile(locked+"/file", []byte("kept"), 0o444), os.Chown(locked, nobody, nobody)))
+	must.Do(t, errors.Join(os.Mkdir(locked, 0o555), os.WriteFile(locked+"/file", []byte("kept"), 0o444), os.Chown(locked, nobody, nobody)))
 	clone := r.claim("clone", "", mib).cloning(v.id)
 	wantContents(t, clone.up()+"/locked/file", []byte("kept"))
 	v.down()
-	must(t, v.delete())
+	must.Do(t, v.delete())
 	if left, _ := filepath.Glob(r.path("store", "scratch", "*")); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}
@@ -200,8 +201,8 @@ func TestOtherUsersCannotReadThroughTheStore(t *testing.T) {
 		testenv.RequireRoot(t)
 		v := r.claim("data", "", 16*mib)
 		write(t, v.up()+"/file", []byte("secret"))
-		must(t, v.snapshot("snap"))
-		must(t, errors.Join(os.Chmod(r.dir, 0o755), os.Chmod(r.options.Store, 0o755), os.WriteFile(r.path("store", "public"), nil, 0o644)))
+		must.Do(t, v.snapshot("snap"))
+		must.Do(t, errors.Join(os.Chmod(r.dir, 0o755), os.Chmod(r.options.Store, 0o755), os.WriteFile(r.path("store", "public"), nil, 0o644)))
 		readable := func(path string) bool {
 			cmd := exec.Command("test", "-r", path)
 			asNobody(cmd)
@@ -210,7 +211,7 @@ func TestOtherUsersCannotReadThroughTheStore(t *testing.T) {
 		if !readable(r.path("store", "public")) {
 			t.Fatal("the other user cannot reach the store, so this shows nothing")
 		}
-		must(t, filepath.WalkDir(r.options.Store, func(path string, entry fs.DirEntry, err error) error {
+		must.Do(t, filepath.WalkDir(r.options.Store, func(path string, entry fs.DirEntry, err error) error {
 			if path != r.options.Store && entry.Name() != "public" && readable(path) {
 				t.Errorf("another user can read %s", path)
 			}
@@ -239,18 +240,18 @@ func TestAnInlineVolumeLastsAsLongAsItsPod(t *testing.T) {
 			t.Fatal("a failed publish left a volume")
 		}
 
-		must(t, publish(v, "pod", "size", "16Mi"))
+		must.Do(t, publish(v, "pod", "size", "16Mi"))
 		write(t, v.target("pod")+"/file", data)
-		must(t, publish(v, "pod", "size", "16Mi"))
+		must.Do(t, publish(v, "pod", "size", "16Mi"))
 		wantCode(t, publish(v, "other", "size", "16Mi"), codes.FailedPrecondition, "one pod")
 		wantContents(t, v.target("pod")+"/file", data)
-		must(t, v.unpublish("pod"))
+		must.Do(t, v.unpublish("pod"))
 		if _, err := os.Stat(v.file("")); err == nil || len(r.devices()) > 0 {
 			t.Error("the volume outlived its pod")
 		}
 
 		claimed := r.claim("claimed", "", 16*mib)
-		must(t, claimed.create())
+		must.Do(t, claimed.create())
 		wantCode(t, publish(claimed, "pod", "size", "16Mi"), codes.AlreadyExists, "claimed")
 	})
 }

@@ -16,13 +16,14 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 // exhaust takes all the room on a filesystem, quickly.
 func exhaust(t *testing.T, dir string) {
 	t.Helper()
 	f, err := os.Create(filepath.Join(dir, "hog"))
-	must(t, err)
+	must.Do(t, err)
 	for at, step := int64(0), int64(64*mib); step >= 4096; {
 		if unix.Fallocate(int(f.Fd()), 0, at, step) == nil {
 			at += step
@@ -30,7 +31,7 @@ func exhaust(t *testing.T, dir string) {
 			step /= 2
 		}
 	}
-	must(t, f.Close())
+	must.Do(t, f.Close())
 	fill(t, f.Name(), random(4096))
 }
 
@@ -53,7 +54,7 @@ func TestAReservationHoldsOnAFullDisk(t *testing.T) {
 					t.Fatalf("after %s, %d of %d bytes are reserved", after, got, c.size)
 				}
 			}
-			must(t, v.create())
+			must.Do(t, v.create())
 			holds("mkfs")
 			if c.filesystem == "ext4" {
 				// Lazy initialisation has nothing left to do, now or minutes after mounting.
@@ -66,8 +67,8 @@ func TestAReservationHoldsOnAFullDisk(t *testing.T) {
 			dir := v.up()
 			holds("mounting")
 			write(t, dir+"/old", slices.Repeat(block, 8))
-			must(t, v.snapshot("snap"))
-			must(t, os.Remove(dir+"/old"))
+			must.Do(t, v.snapshot("snap"))
+			must.Do(t, os.Remove(dir+"/old"))
 			command(t, "sync", "-f", dir)
 			if output, err := exec.Command("fstrim", dir).CombinedOutput(); !strings.Contains(string(output), "not supported") {
 				t.Errorf("fstrim: %v: %s", err, output)
@@ -79,13 +80,13 @@ func TestAReservationHoldsOnAFullDisk(t *testing.T) {
 			v.down()
 			r.stop()
 			r.start()
-			must(t, v.stage())
-			must(t, v.publish("next", false))
+			must.Do(t, v.stage())
+			must.Do(t, v.publish("next", false))
 			wantContents(t, v.target("next")+"/file", slices.Repeat(block, int(size/mib)))
 			if problems := v.problems(); len(problems) > 0 || size < c.size*2/3 {
 				t.Errorf("wrote %d bytes; problems: %v", size, problems)
 			}
-			must(t, errors.Join(v.unpublish("next"), v.unstage(), v.delete()))
+			must.Do(t, errors.Join(v.unpublish("next"), v.unstage(), v.delete()))
 		})
 	}
 }
@@ -111,7 +112,7 @@ func TestCapacityIsHonest(t *testing.T) {
 	r := newRig(t, driver.ModeLoop).onDisk("ext4", 200*mib, 512).start()
 	room := func(node string) int64 {
 		response, err := r.GetCapacity(t.Context(), &csi.GetCapacityRequest{AccessibleTopology: &csi.Topology{Segments: map[string]string{driver.TopologyKey: node}}})
-		must(t, err)
+		must.Do(t, err)
 		return response.GetMaximumVolumeSize().GetValue()
 	}
 	all := room(nodeName)
@@ -122,7 +123,7 @@ func TestCapacityIsHonest(t *testing.T) {
 	wantCode(t, r.claim("huge", "", 1<<50).thin().create(), codes.ResourceExhausted, "room for")
 
 	v := r.claim("data", "", 64*mib)
-	must(t, v.create())
+	must.Do(t, v.create())
 	left := room(nodeName)
 	if left > all-64*mib {
 		t.Errorf("room went from %d to %d", all, left)
@@ -131,8 +132,8 @@ func TestCapacityIsHonest(t *testing.T) {
 	if room(nodeName) != left {
 		t.Error("failed growth kept some space")
 	}
-	must(t, r.claim("rest", "", left).create())
-	must(t, v.delete())
+	must.Do(t, r.claim("rest", "", left).create())
+	must.Do(t, v.delete())
 	if got := room(nodeName); got < 63*mib {
 		t.Errorf("deleting 64 MiB left room for %d", got)
 	}
@@ -144,7 +145,7 @@ func TestAThinVolumeTakesOnlyWhatItHolds(t *testing.T) {
 	dir := v.up()
 	write(t, dir+"/file", random(16*mib))
 	full := allocated(t, v.file("disk.img"))
-	must(t, os.Remove(dir+"/file"))
+	must.Do(t, os.Remove(dir+"/file"))
 	command(t, "sync", "-f", dir)
 	command(t, "fstrim", dir)
 	if trimmed := allocated(t, v.file("disk.img")); full > 100*mib || trimmed > full-15*mib {

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -38,7 +39,7 @@ type ledger struct {
 func startLedger(t *testing.T, path string, flag int) *ledger {
 	t.Helper()
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|flag, 0o600)
-	must(t, err)
+	must.Do(t, err)
 	l := &ledger{}
 	ctx, cancel := context.WithCancel(t.Context())
 	var group errgroup.Group
@@ -53,7 +54,7 @@ func startLedger(t *testing.T, path string, flag int) *ledger {
 	})
 	l.stop = sync.OnceFunc(func() {
 		cancel()
-		must(t, errors.Join(group.Wait(), f.Close()))
+		must.Do(t, errors.Join(group.Wait(), f.Close()))
 	})
 	t.Cleanup(l.stop)
 	l.advance(t)
@@ -76,7 +77,7 @@ func (l *ledger) advance(t *testing.T) uint64 {
 func wantLedger(t *testing.T, path string, atLeast uint64) {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	must.Do(t, err)
 	oldest, newest := ^uint64(0), uint64(0)
 	for slot := range slots {
 		n := binary.BigEndian.Uint64(data[slot*slotSize:])
@@ -99,17 +100,17 @@ func TestCopiesUnderAWriterAreOfOneInstant(t *testing.T) {
 			v := r.claim("data", c.filesystem, c.size)
 			writer := startLedger(t, v.up()+"/ledger", 0)
 			beforeSnapshot := writer.advance(t)
-			must(t, v.snapshot("snap"))
+			must.Do(t, v.snapshot("snap"))
 			beforeClone := writer.advance(t)
 			clone := r.claim("clone", "", c.size).cloning(v.id)
-			must(t, clone.create())
+			must.Do(t, clone.create())
 			writer.advance(t)
 			writer.stop()
 
 			// The source is still mounted, and has the same UUID.
 			wantLedger(t, clone.up()+"/ledger", beforeClone)
 			v.down()
-			must(t, v.delete())
+			must.Do(t, v.delete())
 			restored := r.claim("restored", "", c.size+100*mib).restoring("snap")
 			wantLedger(t, restored.up()+"/ledger", beforeSnapshot)
 			if was, is := filesystemSize(t, clone.target("pod")), filesystemSize(t, restored.target("pod")); is < was+80*mib {
@@ -152,7 +153,7 @@ func TestWhatCannotBeFrozenIsCopiedWholeOrNotAtAll(t *testing.T) {
 				return errors.Join(errors.New("the writer was idle"), clone.delete())
 			})
 			writer.stop()
-			must(t, v.snapshot("snap"))
+			must.Do(t, v.snapshot("snap"))
 			wantLedger(t, r.claim("restored", kind, 8*mib).restoring("snap").up()+file, writer.written.Load())
 		})
 	}
@@ -168,7 +169,7 @@ func TestOnlyThinVolumesShareBlocks(t *testing.T) {
 	thin, reserved := r.claim("thin", "block", 8*mib).thin(), r.claim("reserved", "block", 8*mib)
 	for _, v := range []*volume{thin, reserved} {
 		write(t, v.up(), data)
-		must(t, v.snapshot(v.id))
+		must.Do(t, v.snapshot(v.id))
 	}
 	thinCopy, reservedCopy := r.claim("thin-copy", "block", 16*mib).thin().restoring("reserved"), r.claim("reserved-copy", "block", 16*mib).restoring("thin")
 	wantContents(t, thinCopy.up(), data)
@@ -213,7 +214,7 @@ func killWhileFrozen(t *testing.T, v *volume, p *testenv.Process) {
 				break
 			}
 		}
-		must(t, syscall.Kill(p.Pid(), syscall.SIGKILL))
+		must.Do(t, syscall.Kill(p.Pid(), syscall.SIGKILL))
 		<-p.Done()
 		<-done
 		if frozen(t, v.staging()) {
@@ -249,10 +250,10 @@ func TestAVolumeIsThawedAfterACrash(t *testing.T) {
 	killWhileFrozen(t, v, p)
 	record := v.file("record.json")
 	device := command(t, "losetup", "--find", "--show", "--read-only", v.file("disk.img"))
-	must(t, os.Rename(record, record+".away"))
+	must.Do(t, os.Rename(record, record+".away"))
 	p = r.startProcess(nil)
 	command(t, "losetup", "--detach", device)
-	must(t, os.Rename(record+".away", record))
+	must.Do(t, os.Rename(record+".away", record))
 	if frozen(t, v.staging()) {
 		t.Fatal("the next driver left it frozen")
 	}
@@ -260,7 +261,7 @@ func TestAVolumeIsThawedAfterACrash(t *testing.T) {
 	// A filesystem that is unmounted while frozen lives on in the kernel, and holds its device.
 	killWhileFrozen(t, v, p)
 	r.unmountAll(r.path("mnt"))
-	must(t, driver.Release(r.options.Store))
+	must.Do(t, driver.Release(r.options.Store))
 	r.start()
 	wantContents(t, v.up()+"/file", data)
 }
@@ -281,7 +282,7 @@ func TestAThawThatFailedIsMadeUpForByTheNextSnapshot(t *testing.T) {
 	v := start(t, driver.ModeLoop).claim("data", "ext4", 16*mib)
 	command(t, "fsfreeze", "--freeze", v.up())
 	write(t, v.file("frozen"), nil)
-	must(t, v.snapshot("snap"))
+	must.Do(t, v.snapshot("snap"))
 	if frozen(t, v.staging()) {
 		command(t, "fsfreeze", "--unfreeze", v.staging())
 		t.Error("the driver took its own freeze for someone else's")
@@ -293,7 +294,7 @@ func TestSomeoneElsesFreezeIsLeftInPlace(t *testing.T) {
 	v := start(t, driver.ModeLoop).claim("data", "ext4", 16*mib)
 	command(t, "fsfreeze", "--freeze", v.up())
 	defer command(t, "fsfreeze", "--unfreeze", v.staging())
-	must(t, v.snapshot("snap"))
+	must.Do(t, v.snapshot("snap"))
 	v.stop()
 	v.start()
 	if !frozen(t, v.staging()) {
@@ -305,16 +306,16 @@ func TestACopyIsIndependentOfItsSource(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		v, first := r.claim("data", "", 32*mib), random(mib)
 		write(t, v.up()+"/file", first)
-		must(t, v.snapshot("snap"))
+		must.Do(t, v.snapshot("snap"))
 		write(t, v.target("pod")+"/file", random(mib))
 
 		restored := r.claim("restored", "", 16*mib).restoring("snap")
 		restored.request.CapacityRange.LimitBytes = 16 * mib
 		wantCode(t, restored.create(), codes.OutOfRange, "limit")
 		restored.request.CapacityRange = nil
-		must(t, restored.create())
+		must.Do(t, restored.create())
 		_, err := r.DeleteSnapshot(t.Context(), &csi.DeleteSnapshotRequest{SnapshotId: "snap"})
-		must(t, err)
+		must.Do(t, err)
 		wantContents(t, restored.up()+"/file", first)
 		wantCode(t, r.claim("self", "", 32*mib).cloning("self").create(), codes.NotFound, "self")
 	})

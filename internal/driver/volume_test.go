@@ -9,6 +9,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 // volume makes the calls that Kubernetes makes for one claim.
@@ -60,7 +61,7 @@ func (v *volume) create() error {
 }
 
 func (v *volume) stage() error {
-	must(v.t, os.MkdirAll(v.staging(), 0o750))
+	must.Do(v.t, os.MkdirAll(v.staging(), 0o750))
 	_, err := v.NodeStageVolume(v.t.Context(), &csi.NodeStageVolumeRequest{VolumeId: v.id, StagingTargetPath: v.staging(), VolumeCapability: v.capability()})
 	return err
 }
@@ -106,7 +107,7 @@ func (v *volume) expandOnNode() error {
 func (v *volume) problems() (reasons []string) {
 	v.t.Helper()
 	response, err := v.NodeGetVolumeHealth(v.t.Context(), &csi.NodeGetVolumeHealthRequest{VolumeId: v.id})
-	must(v.t, err)
+	must.Do(v.t, err)
 	for _, entry := range response.GetVolumeHealth().GetHealthStatuses() {
 		reasons = append(reasons, entry.GetReason())
 	}
@@ -116,14 +117,14 @@ func (v *volume) problems() (reasons []string) {
 // up takes the volume all the way to a pod, and returns the pod's path.
 func (v *volume) up() string {
 	v.t.Helper()
-	must(v.t, v.create())
-	must(v.t, v.stage())
-	must(v.t, v.publish("pod", false))
+	must.Do(v.t, v.create())
+	must.Do(v.t, v.stage())
+	must.Do(v.t, v.publish("pod", false))
 	return v.target("pod")
 }
 
 func (v *volume) down() {
 	v.t.Helper()
-	must(v.t, v.unpublish("pod"))
-	must(v.t, v.unstage())
+	must.Do(v.t, v.unpublish("pod"))
+	must.Do(v.t, v.unstage())
 }

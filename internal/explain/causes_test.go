@@ -12,6 +12,7 @@ import (
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
@@ -33,7 +34,7 @@ func TestCauses(t *testing.T) {
 	cluster.StartControllerManager(t, "--pvclaimbinder-sync-period=1s", "--kube-api-qps=1000", "--kube-api-burst=1000",
 		"--controllers=persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,attachdetach,statefulset,resourcequota,deployment,replicaset")
 	cluster.StartScheduler(t)
-	s.check(snapshotcrd.Install(t.Context(), cluster.Config))
+	must.Do(s, snapshotcrd.Install(t.Context(), cluster.Config))
 	s.runController(controller.Options{Controllers: []string{"snapshot-controller"}})
 	s.bound("data")
 	s.clear("")
@@ -54,7 +55,7 @@ func TestCauses(t *testing.T) {
 			return nil
 		})
 	}
-	s.check(group.Wait())
+	must.Do(s, group.Wait())
 
 	whole := int(played.Load()) == len(stories)+1
 	for cause := range titles {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -36,7 +37,7 @@ func TestOnlyListsAndInPages(t *testing.T) {
 		})
 	})
 	_, err := Cluster(t.Context(), counted, s.query(""))
-	s.check(err)
+	must.Do(s, err)
 	forNone := int(requests.Swap(0))
 
 	var group errgroup.Group
@@ -53,9 +54,9 @@ func TestOnlyListsAndInPages(t *testing.T) {
 			return err
 		})
 	}
-	s.check(group.Wait())
+	must.Do(s, group.Wait())
 	report, err := Cluster(t.Context(), counted, s.query(""))
-	s.check(err)
+	must.Do(s, err)
 	if got, want := int(requests.Load()), forNone+(*manyClaims-1)/pageSize; got != want || len(report.Findings) != *manyClaims {
 		t.Errorf("%d requests and %d findings, want %d and %d", got, len(report.Findings), want, *manyClaims)
 	}
@@ -84,7 +85,7 @@ func TestWorksAsAKubectlPlugin(t *testing.T) {
 	}
 
 	var report Report
-	s.check(json.Unmarshal([]byte(run("-n @ pvc data -o json --kubeconfig "+cluster.Kubeconfig, 1)), &report))
+	must.Do(s, json.Unmarshal([]byte(run("-n @ pvc data -o json --kubeconfig "+cluster.Kubeconfig, 1)), &report))
 	if f := report.Findings[0]; f.Cause != ClassMissing || f.Object != (Ref{kindClaim, s.name, "data"}) {
 		t.Errorf("finding is %+v", f)
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -46,22 +47,15 @@ type scene struct {
 
 func (s scene) expand(text string) string { return strings.ReplaceAll(text, "@", s.name) }
 
-func (s scene) check(err error) {
-	s.Helper()
-	if err != nil {
-		s.Fatal(err)
-	}
-}
-
 func (s scene) create(documents ...string) {
 	s.Helper()
 	objects, err := manifest.Parse("scene", strings.NewReader(s.expand(strings.Join(documents, "\n---\n"))))
-	s.check(err)
+	must.Do(s, err)
 	for _, object := range objects {
 		u := new(unstructured.Unstructured)
-		s.check(u.UnmarshalJSON(object.JSON))
+		must.Do(s, u.UnmarshalJSON(object.JSON))
 		u.SetNamespace(s.name)
-		s.check(s.cluster.Client.Create(s.Context(), u, client.FieldValidation("Strict")))
+		must.Do(s, s.cluster.Client.Create(s.Context(), u, client.FieldValidation("Strict")))
 	}
 }
 
@@ -78,17 +72,17 @@ func (s scene) object(target string) *unstructured.Unstructured {
 
 func (s scene) patch(target, patch string) {
 	s.Helper()
-	s.check(s.cluster.Client.Patch(s.Context(), s.object(target), client.RawPatch(types.MergePatchType, []byte(s.expand(patch)))))
+	must.Do(s, s.cluster.Client.Patch(s.Context(), s.object(target), client.RawPatch(types.MergePatchType, []byte(s.expand(patch)))))
 }
 
 func (s scene) status(target, status string) {
 	s.Helper()
-	s.check(s.cluster.Client.Status().Patch(s.Context(), s.object(target), client.RawPatch(types.MergePatchType, []byte(`{"status":`+s.expand(status)+`}`))))
+	must.Do(s, s.cluster.Client.Status().Patch(s.Context(), s.object(target), client.RawPatch(types.MergePatchType, []byte(`{"status":`+s.expand(status)+`}`))))
 }
 
 func (s scene) delete(target string) {
 	s.Helper()
-	s.check(s.cluster.Client.Delete(s.Context(), s.object(target)))
+	must.Do(s, s.cluster.Client.Delete(s.Context(), s.object(target)))
 }
 
 func (s scene) field(target string, path ...string) string {
@@ -120,7 +114,7 @@ func (s scene) query(target string) Query {
 	if target != "" {
 		var err error
 		query.Target, err = ParseTarget(s.expand(target))
-		s.check(err)
+		must.Do(s, err)
 	}
 	return query
 }

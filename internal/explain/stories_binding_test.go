@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/stowage/stowage/internal/manifest"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 func misfitStories() map[string]func(scene) {
@@ -83,11 +84,11 @@ var bindingStories = map[string]func(scene){
 		finding := s.expect("pvc/data", ReservedForOldClaim, "an earlier claim of the same name", "Warning:")
 
 		dump, err := s.shell(s.expand("kubectl get -n @ pvc,pv,storageclass,events -o yaml"))
-		s.check(err)
+		must.Do(s, err)
 		objects, err := manifest.Parse("dump", strings.NewReader(dump))
-		s.check(err)
+		must.Do(s, err)
 		report, err := Files(objects, s.query("pvc/data"))
-		s.check(err)
+		must.Do(s, err)
 		if got := report.Findings; len(got) != 1 || got[0].Cause != finding.Cause || got[0].Message != finding.Message || got[0].Fixes[0] != finding.Fixes[0] {
 			s.Errorf("from a dump:\n%s\nfrom the cluster: %+v", text(report), finding)
 		}
@@ -141,7 +142,7 @@ var bindingStories = map[string]func(scene){
 		s.expect("pvc/data", Undetermined, "its last event is WaitForFirstConsumer", "not seen")
 		s.expect("pvc/none", NoClass)
 		report, err := Cluster(s.Context(), limited.Config, s.query("pvc/fine"))
-		s.check(err)
+		must.Do(s, err)
 		if drawn := text(report); len(report.Findings) > 0 || !strings.Contains(drawn, "Could not see: persistentvolumes, storageclasses, nodes") {
 			s.Errorf("a bound claim whose volume is hidden gives\n%s", drawn)
 		}

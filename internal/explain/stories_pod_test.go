@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -49,7 +50,7 @@ var podStories = map[string]func(scene){
 		s.create(volume("@-spare", "storageClassName: '@-spare'"), pod("plain", "volumes: [{name: v, emptyDir: {}}]"))
 		for _, target := range []string{"", "pod/old", "pod/plain", "pvc/data", "pv/@-spare", "pv/" + s.field("pvc/data", "spec", "volumeName")} {
 			report, err := Cluster(s.Context(), s.cluster.Config, s.query(target))
-			s.check(err)
+			must.Do(s, err)
 			if len(report.Findings) > 0 || len(report.Unseen) > 0 || target == "pod/old" && !strings.Contains(text(report), s.expand("attached to @-a")) {
 				s.Errorf("%q gives\n%s", target, text(report))
 			}
@@ -127,7 +128,7 @@ var podStories = map[string]func(scene){
 		})
 		deployment := new(appsv1.Deployment)
 		deployment.Namespace, deployment.Name = s.name, "web"
-		s.check(s.cluster.Client.Patch(s.Context(), deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"template":{"metadata":{"labels":{"v":"2"}}}}}`))))
+		must.Do(s, s.cluster.Client.Patch(s.Context(), deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"template":{"metadata":{"labels":{"v":"2"}}}}}`))))
 		s.cure(s.expect("", ReadWriteOncePodInUse), "have deployment/web stop its old pod")
 	},
 	"driver missing from the node": func(s scene) {

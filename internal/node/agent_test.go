@@ -24,6 +24,7 @@ import (
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/node/status"
 	"github.com/stowage/stowage/internal/socket"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -64,7 +65,7 @@ func TestADriverRegistersAndTheNodeIsKeptTrue(t *testing.T) {
 	r.delete(r.nodeObject())
 	r.registered(1)
 
-	r.must(r.driver.Stop())
+	must.Do(r, r.driver.Stop())
 	r.registered(0)
 	r.startDriver()
 	r.agent.Kill()
@@ -126,9 +127,9 @@ func (r *rig) served(path string) (int, string) {
 		return socket.Dial(ctx, status.Socket(r.state))
 	}}
 	response, err := (&http.Client{Transport: transport, Timeout: testenv.Patience}).Get("http://agent" + path)
-	r.must(err)
+	must.Do(r, err)
 	body, err := io.ReadAll(response.Body)
-	r.must(errors.Join(err, response.Body.Close()))
+	must.Do(r, errors.Join(err, response.Body.Close()))
 	return response.StatusCode, string(body)
 }
 
@@ -190,7 +191,7 @@ func TestWaitPrintsTheDirectoryOrSaysWhyNot(t *testing.T) {
 	r.agent.Kill()
 	r.start()
 	r.bind("data", `hostPath: {path: %s/data}`, r.dir)
-	r.must(patient.Wait())
+	must.Do(r, patient.Wait())
 	r.check(patient.Output() == r.at("app")+"\n", "wait printed %q", patient.Output())
 	r.finish()
 }
@@ -210,14 +211,14 @@ spec:
   - name: host
     hostPath:
       path: ` + r.path("host-one") + "\n"
-	save := func(text string) { r.must(os.WriteFile(file, []byte(text), 0o644)) }
+	save := func(text string) { must.Do(r, os.WriteFile(file, []byte(text), 0o644)) }
 	complains := func(text string) {
 		t.Helper()
 		r.eventually("the agent says "+text, func() error {
 			return expect(strings.Contains(strings.Join(r.fetch().Problems, "\n"), text), "%q", r.fetch().Problems)
 		})
 	}
-	r.must(os.Mkdir(r.path("manifests"), 0o755))
+	must.Do(r, os.Mkdir(r.path("manifests"), 0o755))
 	r.start("--pod-manifest-path", r.path("manifests"))
 	save(text)
 	r.check(r.mounted("app").Static, "the pod is not shown as static")
@@ -235,13 +236,13 @@ spec:
 	r.mounted("app")
 	onHost(r.at("app", "host", "file"))
 
-	r.must(os.Mkdir(r.path("host-two"), 0o755))
-	r.must(os.WriteFile(r.path("host-two", "which"), []byte("two"), 0o644))
+	must.Do(r, os.Mkdir(r.path("host-two"), 0o755))
+	must.Do(r, os.WriteFile(r.path("host-two", "which"), []byte("two"), 0o644))
 	save(strings.Replace(text, "host-one", "host-two", 1))
 	r.holds(r.at("app", "host", "which"), "two")
 	inScratch(r.at("app", "scratch", "file"))
 
-	r.must(os.Remove(file))
+	must.Do(r, os.Remove(file))
 	r.finish()
 	onHost(r.path("host-one", "file"))
 }
@@ -249,11 +250,11 @@ spec:
 // An agent that cannot read what an earlier release wrote would leak its mounts, or lose track of them.
 func TestAStateDirectoryOfFormatVersion1IsUnderstood(t *testing.T) {
 	r := newRig(t, anyUser)
-	r.must(os.CopyFS(r.state, os.DirFS("testdata/state-v1")))
-	r.must(os.Mkdir(r.path("manifests"), 0o755))
+	must.Do(r, os.CopyFS(r.state, os.DirFS("testdata/state-v1")))
+	must.Do(r, os.Mkdir(r.path("manifests"), 0o755))
 	r.node = "node-v1"
 	r.config = r.cluster.ConfigFor(t, "system:node:"+r.node, "system:nodes")
-	r.must(os.WriteFile(r.path("manifests", "logger.yaml"), nil, 0o644))
+	must.Do(r, os.WriteFile(r.path("manifests", "logger.yaml"), nil, 0o644))
 	r.start("--pod-manifest-path", r.path("manifests")).ready()
 
 	// The static pod has its saved manifest, and keeps its emptyDir.
@@ -266,7 +267,7 @@ func TestAStateDirectoryOfFormatVersion1IsUnderstood(t *testing.T) {
 	r.check(volume.Claim == "data" && volume.PersistentVolume == "pv-data" && !volume.Wanted, "got %+v", volume)
 	r.check(len(r.fetch().Problems) == 1, "only the emptied manifest is at fault: %q", r.fetch().Problems)
 	r.agent.Kill()
-	r.must(os.Remove(r.path("manifests", "logger.yaml")))
+	must.Do(r, os.Remove(r.path("manifests", "logger.yaml")))
 	r.withDriver().start()
 	r.eventually("nothing is left", r.leaks)
 	r.check(r.tap.count("NodeUnpublishVolume", "disk-1") > 0 && r.tap.count("NodeUnstageVolume", "disk-1") > 0, "the driver was not told")

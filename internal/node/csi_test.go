@@ -22,6 +22,7 @@ import (
 
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 func TestAVolumeIsStagedOnceAndUnstagedAfterItsLastPod(t *testing.T) {
@@ -44,7 +45,7 @@ func TestAVolumeIsStagedOnceAndUnstagedAfterItsLastPod(t *testing.T) {
 	r.check(r.tap.count("NodeUnstageVolume", disk.id()) == 0, "the volume was unstaged under its second pod")
 	r.delete(second)
 	r.gone(second)
-	r.must(r.leaks())
+	must.Do(r, r.leaks())
 	for method, want := range map[string]int{"NodeStageVolume": 1, "NodePublishVolume": 2, "NodeUnpublishVolume": 2, "NodeUnstageVolume": 1} {
 		r.check(r.tap.count(method, disk.id()) == want, "%s was called %d times, want %d", method, r.tap.count(method, disk.id()), want)
 	}
@@ -87,7 +88,7 @@ containers: [{name: app, volumeDevices: [{name: raw, devicePath: /dev/raw}]}]`
 	writer := r.pod("writer", mapped)
 	r.mounted("writer")
 	info, err := os.Stat(r.at("writer", "raw"))
-	r.must(err)
+	must.Do(r, err)
 	r.check(info.Mode().Type() == fs.ModeDevice, "a block volume is %v", info.Mode())
 	verify := r.fill(r.at("writer", "raw"))
 	r.delete(writer)
@@ -119,8 +120,8 @@ func TestFSGroupFollowsItsChangePolicy(t *testing.T) {
 	r.podWith("plain", "data")
 	r.mounted("plain")
 	file, outside := r.at("plain", "data", "deep", "not-utf8-\xff"), r.path("outside")
-	r.must(os.Mkdir(r.at("plain", "data", "deep"), 0o700))
-	r.must(errors.Join(os.WriteFile(file, nil, 0o600), os.WriteFile(outside, nil, 0o600), os.Symlink(outside, r.at("plain", "data", "link"))))
+	must.Do(r, os.Mkdir(r.at("plain", "data", "deep"), 0o700))
+	must.Do(r, errors.Join(os.WriteFile(file, nil, 0o600), os.WriteFile(outside, nil, 0o600), os.Symlink(outside, r.at("plain", "data", "link"))))
 
 	const spec = "securityContext: {fsGroup: 2000, fsGroupChangePolicy: %s}\nvolumes: [{name: data, persistentVolumeClaim: {claimName: data}}]"
 	r.pod("first", spec, "OnRootMismatch")
@@ -130,7 +131,7 @@ func TestFSGroupFollowsItsChangePolicy(t *testing.T) {
 	r.owned(r.at("first", "data", "deep"), 0, 2000, fs.ModeDir|fs.ModeSetgid|0o770)
 	r.owned(outside, 0, 0, 0o600)
 
-	r.must(os.Chown(file, 0, 0))
+	must.Do(r, os.Chown(file, 0, 0))
 	r.pod("second", spec, "OnRootMismatch")
 	r.mounted("second")
 	r.owned(file, 0, 0, 0o660)
@@ -143,7 +144,7 @@ func TestFSGroupFollowsItsChangePolicy(t *testing.T) {
 func (r *rig) owned(path string, uid, gid uint32, mode fs.FileMode) {
 	r.Helper()
 	info, err := os.Stat(path)
-	r.must(err)
+	must.Do(r, err)
 	stat := info.Sys().(*syscall.Stat_t)
 	r.check(stat.Uid == uid && stat.Gid == gid && info.Mode() == mode, "%s is %d:%d %v, want %d:%d %v", path, stat.Uid, stat.Gid, info.Mode(), uid, gid, mode)
 }
@@ -157,11 +158,11 @@ func (r *rig) attachable(name string) (*faultdriver.Driver, string) {
 
 func (r *rig) attach(d *faultdriver.Driver, id string, volume *corev1.PersistentVolume) {
 	controller, err := csiclient.Connect(r.Context(), d.Address, csiclient.Options{})
-	r.must(err)
+	must.Do(r, err)
 	capability, err := controller.ControllerCapability(csiclient.UseOf(&volume.Spec))
-	r.must(err)
+	must.Do(r, err)
 	_, err = controller.ControllerPublishVolume(r.Context(), &csi.ControllerPublishVolumeRequest{VolumeId: id, NodeId: r.node, VolumeCapability: capability})
-	r.must(errors.Join(err, controller.Close()))
+	must.Do(r, errors.Join(err, controller.Close()))
 	attachment := &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("csi-%x", sha256.Sum256([]byte(id+d.Name+r.node)))},
 		Spec:       storagev1.VolumeAttachmentSpec{Attacher: d.Name, NodeName: r.node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name}},
@@ -288,12 +289,12 @@ func TestARealFilesystemGrowsAndKeepsItsData(t *testing.T) {
 	r.delete(first)
 	r.gone(first)
 	_, err := r.csi.ControllerExpandVolume(r.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: disk.id(), CapacityRange: &csi.CapacityRange{RequiredBytes: 64 << 20}})
-	r.must(err)
+	must.Do(r, err)
 	r.grow(disk, "64Mi")
 	r.podWith("second", "data")
 	r.mounted("second")
 	r.grown(disk, "64Mi")
 	verify(r.at("second", "data", "file"))
-	r.must(os.WriteFile(r.at("second", "data", "large"), make([]byte, 32<<20), 0o644))
+	must.Do(r, os.WriteFile(r.at("second", "data", "large"), make([]byte, 32<<20), 0o644))
 	r.finish()
 }

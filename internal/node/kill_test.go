@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 var (
@@ -53,7 +55,7 @@ func (r *rig) bystander() (stop func()) {
 	return func() {
 		r.Helper()
 		cancel()
-		r.must(<-result)
+		must.Do(r, <-result)
 		r.check(r.tap.count("NodeUnpublishVolume", disk.id())+r.tap.count("NodeUnstageVolume", disk.id()) == 0, "the bystander's volume was torn down")
 	}
 }
@@ -178,7 +180,7 @@ func TestSurvivesKillsAtRandomMoments(t *testing.T) {
 	stop := r.bystander()
 	_, verify := r.seeded("data")
 	r.create(&corev1.Secret{ObjectMeta: r.meta("secret"), StringData: map[string]string{"key": "value"}})
-	r.must(os.Mkdir(r.path("host"), 0o755))
+	must.Do(r, os.Mkdir(r.path("host"), 0o755))
 	onHost := r.fill(r.path("host", "file"))
 	random := rand.New(rand.NewPCG(*killSeed, 0))
 	kill := func() {
@@ -211,7 +213,7 @@ containers:
 			verify("app")
 			onHost(r.at("app", "host", "file"))
 			r.holds(r.at("app", "secret", "key"), "value")
-			r.must(os.WriteFile(r.at("app", "scratch.app.2", "file"), nil, 0o644))
+			must.Do(r, os.WriteFile(r.at("app", "scratch.app.2", "file"), nil, 0o644))
 		}
 		r.delete(pod)
 		kill()

@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stowage/stowage/internal/node/status"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 const anyHost = `nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}]}}`
@@ -25,9 +26,9 @@ const anyHost = `nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions
 func TestHostPathsAreCheckedByTypeAndKeepTheirData(t *testing.T) {
 	r := newRig(t).start()
 	listener, err := net.Listen("unix", r.path("socket"))
-	r.must(err)
-	defer func() { r.must(listener.Close()) }()
-	r.must(unix.Mknod(r.path("null"), unix.S_IFCHR|0o600, int(unix.Mkdev(1, 3))))
+	must.Do(r, err)
+	defer func() { must.Do(r, listener.Close()) }()
+	must.Do(r, unix.Mknod(r.path("null"), unix.S_IFCHR|0o600, int(unix.Mkdev(1, 3))))
 	r.bind("claimed", `hostPath: {path: %s/claimed}`, r.dir)
 	r.pod("good", `
 volumes:
@@ -38,8 +39,8 @@ volumes:
 - {name: claimed, persistentVolumeClaim: {claimName: claimed}}`, r.dir)
 	r.mounted("good")
 	verify := r.fill(r.at("good", "dir", "data"))
-	r.must(os.WriteFile(r.at("good", "file"), []byte("one"), 0o644))
-	r.must(os.WriteFile(r.at("good", "claimed", "data"), []byte("two"), 0o644))
+	must.Do(r, os.WriteFile(r.at("good", "file"), []byte("one"), 0o644))
+	must.Do(r, os.WriteFile(r.at("good", "claimed", "data"), []byte("two"), 0o644))
 
 	r.pod("bad", `
 volumes:
@@ -71,7 +72,7 @@ containers: [{name: app, volumeMounts: [{name: dir, mountPath: /dir, readOnly: t
 
 func TestHostPathsCanBeLimited(t *testing.T) {
 	r := newRig(t, anyUser)
-	r.must(errors.Join(os.MkdirAll(r.path("srv"), 0o755), os.MkdirAll(r.path("srv2"), 0o755), os.Symlink("../srv2", r.path("srv", "link"))))
+	must.Do(r, errors.Join(os.MkdirAll(r.path("srv"), 0o755), os.MkdirAll(r.path("srv2"), 0o755), os.Symlink("../srv2", r.path("srv", "link"))))
 	r.start("--allow-host-path", r.path("srv"))
 	r.bind("local", "local: {path: %s}\n%s", r.path("srv2"), anyHost)
 	r.pod("good", `volumes: [{name: data, hostPath: {path: %s/srv/a/b}}]`, r.dir)
@@ -90,17 +91,17 @@ volumes:
 
 // loopDevice attaches a file that begins with some bytes.
 func (r *rig) loopDevice(name string, start []byte) string {
-	r.must(errors.Join(os.WriteFile(r.path(name), start, 0o600), os.Truncate(r.path(name), 16<<20)))
+	must.Do(r, errors.Join(os.WriteFile(r.path(name), start, 0o600), os.Truncate(r.path(name), 16<<20)))
 	out, err := exec.Command("losetup", "--find", "--show", r.path(name)).Output()
-	r.must(err)
+	must.Do(r, err)
 	device := strings.TrimSpace(string(out))
-	r.Cleanup(func() { r.must(exec.Command("losetup", "--detach", device).Run()) })
+	r.Cleanup(func() { must.Do(r, exec.Command("losetup", "--detach", device).Run()) })
 	return device
 }
 
 func TestLocalVolumesAreDirectoriesOrDevices(t *testing.T) {
 	r := newRig(t).start()
-	r.must(os.Mkdir(r.path("dir"), 0o755))
+	must.Do(r, os.Mkdir(r.path("dir"), 0o755))
 	r.bind("dir", "local: {path: %s}\n%s", r.path("dir"), anyHost)
 	r.bind("blank", "local: {path: %s}\n%s", r.loopDevice("blank.img", nil), anyHost)
 	written := r.loopDevice("written.img", []byte("a database's own format"))
@@ -114,7 +115,7 @@ func TestLocalVolumesAreDirectoriesOrDevices(t *testing.T) {
 	inDirectory, onDisk := r.fill(r.at("first", "dir", "file")), r.fill(r.at("first", "disk", "file"))
 	r.delete(first)
 	r.gone(first)
-	r.must(r.leaks())
+	must.Do(r, r.leaks())
 	r.pod("second", spec)
 	r.mounted("second")
 	inDirectory(r.path("dir", "file"))
@@ -127,7 +128,7 @@ volumes: [{name: raw, persistentVolumeClaim: {claimName: raw}}]
 containers: [{name: app, volumeDevices: [{name: raw, devicePath: /dev/raw}]}]`)
 	r.mounted("raw")
 	content, err := os.ReadFile(r.at("raw", "raw"))
-	r.must(err)
+	must.Do(r, err)
 	r.check(strings.HasPrefix(string(content), "a database's own format"), "the device lost its content")
 	r.podWith("far", "elsewhere")
 	r.stuck("far", "data", "node affinity does not match")
@@ -142,22 +143,22 @@ func TestAnEmptyDirIsNeverEmptiedAcrossAMount(t *testing.T) {
 	r.check(errors.Is(err, syscall.ENOSPC), "writing past the size limit: %v", err)
 
 	// The bind is from the same filesystem, so its device number gives it no protection.
-	r.must(errors.Join(os.Mkdir(r.path("precious"), 0o755), os.MkdirAll(inner, 0o755), os.Symlink(r.path("precious"), r.at("app", "disk", "link"))))
+	must.Do(r, errors.Join(os.Mkdir(r.path("precious"), 0o755), os.MkdirAll(inner, 0o755), os.Symlink(r.path("precious"), r.at("app", "disk", "link"))))
 	verify := r.fill(r.path("precious", "file"))
-	r.must(unix.Mount(r.path("precious"), inner, "", unix.MS_BIND, ""))
+	must.Do(r, unix.Mount(r.path("precious"), inner, "", unix.MS_BIND, ""))
 	r.delete(pod)
 	r.event("app", "FailedUnmount", "nothing is deleted across one")
 	verify(filepath.Join(inner, "file"))
-	r.must(unix.Unmount(inner, 0))
+	must.Do(r, unix.Unmount(inner, 0))
 	r.finish()
 	verify(r.path("precious", "file"))
 }
 
 func TestSubPathsStayInsideTheirVolume(t *testing.T) {
 	r := newRig(t).start()
-	r.must(errors.Join(os.MkdirAll(r.path("volume", "real"), 0o755), os.Mkdir(r.path("outside"), 0o755), os.Chmod(r.path("volume"), 0o777)))
+	must.Do(r, errors.Join(os.MkdirAll(r.path("volume", "real"), 0o755), os.Mkdir(r.path("outside"), 0o755), os.Chmod(r.path("volume"), 0o777)))
 	for link, target := range map[string]string{"inside": "real", "relative": "../outside", "absolute": r.path("outside")} {
-		r.must(os.Symlink(target, r.path("volume", link)))
+		must.Do(r, os.Symlink(target, r.path("volume", link)))
 	}
 	r.pod("good", `
 volumes: [{name: data, hostPath: {path: %s}}]
@@ -169,7 +170,7 @@ containers:
   - {name: data, mountPath: /b, subPathExpr: logs/$(POD)}`, r.path("volume"))
 	parts := r.mounted("good").Volumes[0].SubPaths
 	r.check(len(parts) == 2 && parts[1].SubPath == "logs/good" && parts[1].MountPath == "/b", "got %+v", parts)
-	r.must(os.WriteFile(r.at("good", "data.app.1", "file"), []byte("log"), 0o644))
+	must.Do(r, os.WriteFile(r.at("good", "data.app.1", "file"), []byte("log"), 0o644))
 	r.owned(r.path("volume", "logs", "good"), 0, 0, fs.ModeDir|0o777)
 	err := os.WriteFile(r.at("good", "data.app.0", "file"), nil, 0o644)
 	r.check(errors.Is(err, syscall.EROFS), "writing to a read-only subPath: %v", err)
@@ -212,10 +213,10 @@ volumes:
 	r.owned(r.at("app", "secret", "deep", "key"), 0, 0, 0o400)
 	r.owned(r.at("app", "all", "token"), 1234, 0, 0o600)
 	var volume unix.Statfs_t
-	r.must(unix.Statfs(r.at("app", "secret"), &volume))
+	must.Do(r, unix.Statfs(r.at("app", "secret"), &volume))
 	r.check(volume.Type == unix.TMPFS_MAGIC, "a secret is on a filesystem of type %x", volume.Type)
 	token, err := os.ReadFile(r.at("app", "all", "token"))
-	r.must(err)
+	must.Do(r, err)
 	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: string(token), Audiences: []string{"vault"}}}
 	r.create(review)
 	r.check(review.Status.User.Username == "system:serviceaccount:"+r.ns+":robot", "the token is reviewed as %+v", review.Status)
@@ -228,7 +229,7 @@ volumes:
 			if errors.Is(err, fs.ErrNotExist) {
 				continue // The path was resolved just before the old set was removed.
 			}
-			r.must(err)
+			must.Do(r, err)
 			if string(got) < last || len(got) == 0 {
 				t.Fatalf("read %q after %q", got, last)
 			}
@@ -302,7 +303,7 @@ containers:
 	onHost(r.at("first", "local", "host", "file"))
 	r.holds(r.at("first", "secret", "key"), "one")
 
-	r.must(r.agent.Stop())
+	must.Do(r, r.agent.Stop())
 	r.start().ready()
 	r.mounted("first")
 	r.check(r.tap.count("NodePublishVolume", disk.id()) == 1, "a restart published the volume again")

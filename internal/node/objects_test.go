@@ -22,6 +22,7 @@ import (
 
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/driver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -36,34 +37,34 @@ func (r *rig) nodeObject() *corev1.Node {
 func (r *rig) create(objects ...client.Object) {
 	r.Helper()
 	for _, object := range objects {
-		r.must(r.cluster.Client.Create(r.Context(), object))
+		must.Do(r, r.cluster.Client.Create(r.Context(), object))
 	}
 }
 
 func (r *rig) get(object client.Object) {
 	r.Helper()
-	r.must(r.cluster.Client.Get(r.Context(), client.ObjectKeyFromObject(object), object))
+	must.Do(r, r.cluster.Client.Get(r.Context(), client.ObjectKeyFromObject(object), object))
 }
 
 func (r *rig) patch(object client.Object, patch string) {
 	r.Helper()
-	r.must(r.cluster.Client.Patch(r.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
+	must.Do(r, r.cluster.Client.Patch(r.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
 }
 
 func (r *rig) patchStatus(object client.Object, patch string) {
 	r.Helper()
-	r.must(r.cluster.Client.Status().Patch(r.Context(), object, client.RawPatch(types.MergePatchType, []byte(`{"status":`+patch+`}`))))
+	must.Do(r, r.cluster.Client.Status().Patch(r.Context(), object, client.RawPatch(types.MergePatchType, []byte(`{"status":`+patch+`}`))))
 }
 
 func (r *rig) delete(object client.Object, options ...client.DeleteOption) {
 	r.Helper()
-	r.must(r.cluster.Client.Delete(r.Context(), object, options...))
+	must.Do(r, r.cluster.Client.Delete(r.Context(), object, options...))
 }
 
 func (r *rig) exists(object client.Object) bool {
 	err := r.cluster.Client.Get(r.Context(), client.ObjectKeyFromObject(object), object.DeepCopyObject().(client.Object))
 	if !apierrors.IsNotFound(err) {
-		r.must(err)
+		must.Do(r, err)
 	}
 	return err == nil
 }
@@ -77,7 +78,7 @@ func (r *rig) gone(object client.Object) {
 func (r *rig) podOf(name, spec string, args ...any) *corev1.Pod {
 	r.Helper()
 	pod := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: r.meta(name)}
-	r.must(yaml.UnmarshalStrict(fmt.Appendf(nil, spec, args...), &pod.Spec))
+	must.Do(r, yaml.UnmarshalStrict(fmt.Appendf(nil, spec, args...), &pod.Spec))
 	pod.Spec.NodeName = r.node
 	if len(pod.Spec.Containers) == 0 {
 		container := corev1.Container{Name: "app"}
@@ -119,7 +120,7 @@ func (r *rig) bind(name, spec string, args ...any) pair {
 		ObjectMeta: metav1.ObjectMeta{Name: "pv-" + strings.ToLower(rand.Text())},
 		Spec:       corev1.PersistentVolumeSpec{Capacity: size, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}},
 	}
-	r.must(yaml.UnmarshalStrict(fmt.Appendf(nil, spec, args...), &volume.Spec))
+	must.Do(r, yaml.UnmarshalStrict(fmt.Appendf(nil, spec, args...), &volume.Spec))
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: r.meta(name), Spec: corev1.PersistentVolumeClaimSpec{
 		VolumeName: volume.Name, VolumeMode: volume.Spec.VolumeMode, AccessModes: volume.Spec.AccessModes,
 		Resources: corev1.VolumeResourceRequirements{Requests: size},
@@ -136,7 +137,7 @@ func (r *rig) disk(name string, spec ...string) pair {
 	r.Helper()
 	lines := strings.Join(spec, "\n")
 	capability, err := r.csi.NodeCapability(csiclient.Use{Block: strings.Contains(lines, "Block")})
-	r.must(err)
+	must.Do(r, err)
 	var made *csi.CreateVolumeResponse
 	request := &csi.CreateVolumeRequest{
 		Name: name + "-" + strings.ToLower(rand.Text()), CapacityRange: &csi.CapacityRange{RequiredBytes: 16 << 20},
@@ -160,7 +161,7 @@ func (r *rig) event(pod, reason, text string) {
 	r.Helper()
 	r.eventually(fmt.Sprintf("%s has an event %s with %q", pod, reason, text), func() error {
 		var events corev1.EventList
-		r.must(r.cluster.Client.List(r.Context(), &events, client.InNamespace(r.ns), client.MatchingFields{"involvedObject.name": pod, "reason": reason}))
+		must.Do(r, r.cluster.Client.List(r.Context(), &events, client.InNamespace(r.ns), client.MatchingFields{"involvedObject.name": pod, "reason": reason}))
 		var messages []string
 		for _, event := range events.Items {
 			messages = append(messages, event.Message)
@@ -174,14 +175,14 @@ func (r *rig) fill(path string) (verify func(path string)) {
 	r.Helper()
 	data := make([]byte, 1<<20)
 	_, _ = rand.Read(data)
-	r.must(writeThrough(path, data))
+	must.Do(r, writeThrough(path, data))
 	sum := sha256.Sum256(data)
 	return func(path string) {
 		r.Helper()
 		file, err := os.Open(path)
-		r.must(err)
+		must.Do(r, err)
 		_, err = file.ReadAt(data, 0)
-		r.must(errors.Join(err, file.Close()))
+		must.Do(r, errors.Join(err, file.Close()))
 		r.check(sha256.Sum256(data) == sum, "%s does not have the checksum of what was written", path)
 	}
 }

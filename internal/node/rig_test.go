@@ -28,6 +28,7 @@ import (
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/node/status"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
@@ -68,12 +69,12 @@ func newRig(t *testing.T, options ...func(*rig)) *rig {
 	// Other users must be able to reach the directory, and a test's own is closed to them.
 	var err error
 	r.dir, err = os.MkdirTemp("", "node")
-	r.must(err)
-	r.must(os.Chmod(r.dir, 0o755))
+	must.Do(r, err)
+	must.Do(r, os.Chmod(r.dir, 0o755))
 	r.state = filepath.Join(r.dir, "state")
 	t.Cleanup(func() {
-		r.must(testhost.PowerOff(r.dir, r.path("store")))
-		r.must(os.RemoveAll(r.dir))
+		must.Do(r, testhost.PowerOff(r.dir, r.path("store")))
+		must.Do(r, os.RemoveAll(r.dir))
 	})
 	for _, option := range options {
 		option(r)
@@ -87,7 +88,7 @@ func newRig(t *testing.T, options ...func(*rig)) *rig {
 func asOrdinaryUser(r *rig) {
 	if os.Geteuid() == 0 {
 		r.user = &syscall.Credential{Uid: nobody, Gid: nobody}
-		r.must(os.Chown(r.dir, nobody, nobody))
+		must.Do(r, os.Chown(r.dir, nobody, nobody))
 	}
 }
 
@@ -106,13 +107,6 @@ func (r *rig) install() {
 		AttachRequired: ptr.To(false), PodInfoOnMount: ptr.To(true), FSGroupPolicy: ptr.To(storagev1.FileFSGroupPolicy),
 		VolumeLifecycleModes: []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral},
 	}})
-}
-
-func (r *rig) must(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
 }
 
 func (r *rig) eventually(what string, check func() error) {
@@ -134,8 +128,8 @@ func (r *rig) command(args ...string) *exec.Cmd {
 	if r.user != nil {
 		// The user may not be able to walk to the binary, and needs no path to one that is open.
 		binary, err := os.Open(cmd.Path)
-		r.must(err)
-		r.Cleanup(func() { r.must(binary.Close()) })
+		must.Do(r, err)
+		r.Cleanup(func() { must.Do(r, binary.Close()) })
 		cmd.Path, cmd.ExtraFiles = "/proc/self/fd/3", []*os.File{binary}
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: r.user}
 	}
@@ -147,8 +141,8 @@ func (r *rig) withDriver() *rig {
 	r.startDriver()
 	var err error
 	r.csi, err = csiclient.Connect(r.Context(), r.path("csi.sock"), csiclient.Options{})
-	r.must(err)
-	r.Cleanup(func() { r.must(r.csi.Close()) })
+	must.Do(r, err)
+	r.Cleanup(func() { must.Do(r, r.csi.Close()) })
 	r.tap = startTap(r, r.path("tap.sock"), r.path("csi.sock"))
 	r.args = append(r.args, "--csi-address", r.path("tap.sock"))
 	return r
@@ -162,10 +156,10 @@ func (r *rig) startDriver() {
 
 func (r *rig) agentCommand(args ...string) *exec.Cmd {
 	text, err := os.ReadFile(r.cluster.WriteKubeconfig(r.T, r.config))
-	r.must(err)
-	r.must(os.WriteFile(r.path("kubeconfig"), text, 0o600))
+	must.Do(r, err)
+	must.Do(r, os.WriteFile(r.path("kubeconfig"), text, 0o600))
 	if r.user != nil {
-		r.must(os.Chown(r.path("kubeconfig"), nobody, nobody))
+		must.Do(r, os.Chown(r.path("kubeconfig"), nobody, nobody))
 	}
 	return r.command(slices.Concat([]string{"node", "--kubeconfig", r.path("kubeconfig"), "--node-name", r.node, "--state-dir", r.state}, r.args, args)...)
 }
@@ -190,7 +184,7 @@ func (r *rig) start(args ...string) *rig {
 func (r *rig) fetch() status.State {
 	r.Helper()
 	state, err := status.Fetch(r.Context(), r.state)
-	r.must(err)
+	must.Do(r, err)
 	return state
 }
 
@@ -205,7 +199,7 @@ func (r *rig) mounted(name string) status.Pod {
 	ctx, cancel := context.WithTimeout(r.Context(), testenv.Patience)
 	defer cancel()
 	pod, err := status.Wait(ctx, r.state, r.ns, name)
-	r.must(err)
+	must.Do(r, err)
 	return pod
 }
 
@@ -230,10 +224,10 @@ func (r *rig) stuck(pod, volume, text string) status.Volume {
 // finish deletes every pod, and checks that no mount, loop device, record or directory is left.
 func (r *rig) finish() {
 	r.Helper()
-	r.must(r.cluster.Client.DeleteAllOf(r.Context(), &corev1.Pod{}, client.InNamespace(r.ns)))
+	must.Do(r, r.cluster.Client.DeleteAllOf(r.Context(), &corev1.Pod{}, client.InNamespace(r.ns)))
 	r.eventually("nothing is left", func() error {
 		var pods corev1.PodList
-		r.must(r.cluster.Client.List(r.Context(), &pods, client.InNamespace(r.ns)))
+		must.Do(r, r.cluster.Client.List(r.Context(), &pods, client.InNamespace(r.ns)))
 		state := r.fetch()
 		return errors.Join(expect(len(pods.Items)+len(state.Pods) == 0, "%d pods in the API, and %+v", len(pods.Items), state), r.leaks())
 	})
@@ -243,11 +237,11 @@ func (r *rig) leaks() error {
 	leaks := slices.DeleteFunc(r.mounts(r.state), func(point string) bool { return point == r.state })
 	for _, pattern := range []string{"pods/*", "records/*", "staging/*", "volumes/*"} {
 		found, err := filepath.Glob(filepath.Join(r.state, pattern))
-		r.must(err)
+		must.Do(r, err)
 		leaks = append(leaks, found...)
 	}
 	loops, err := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	r.must(err)
+	must.Do(r, err)
 	for _, loop := range loops {
 		if file, _ := os.ReadFile(loop); strings.HasPrefix(string(file), r.path("store")+"/") {
 			leaks = append(leaks, loop)
@@ -258,7 +252,7 @@ func (r *rig) leaks() error {
 
 func (r *rig) mounts(under string) []string {
 	table, err := mountinfo.GetMounts(mountinfo.PrefixFilter(under))
-	r.must(err)
+	must.Do(r, err)
 	var points []string
 	for _, mount := range table {
 		points = append(points, mount.Mountpoint)
@@ -268,7 +262,7 @@ func (r *rig) mounts(under string) []string {
 
 func (r *rig) unmountAll(under string) {
 	for _, point := range slices.Backward(r.mounts(under)) {
-		r.must(unix.Unmount(point, unix.MNT_DETACH))
+		must.Do(r, unix.Unmount(point, unix.MNT_DETACH))
 	}
 }
 
@@ -276,7 +270,7 @@ func (r *rig) unmountAll(under string) {
 func (r *rig) reboot() {
 	r.agent.Kill()
 	r.driver.Kill()
-	r.must(testhost.PowerOff(r.state, r.path("store")))
+	must.Do(r, testhost.PowerOff(r.state, r.path("store")))
 	r.startDriver()
 }
 

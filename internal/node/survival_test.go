@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/node/status"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -259,8 +260,8 @@ func TestAVolumeThatLostItsStagingIsStagedAgain(t *testing.T) {
 
 func TestAFullDiskStopsNewMountsAndNothingElse(t *testing.T) {
 	r := newRig(t).withDriver()
-	r.must(os.Mkdir(r.state, 0o755))
-	r.must(unix.Mount("tmpfs", r.state, "tmpfs", 0, "size=256k,mode=755"))
+	must.Do(r, os.Mkdir(r.state, 0o755))
+	must.Do(r, unix.Mount("tmpfs", r.state, "tmpfs", 0, "size=256k,mode=755"))
 	r.start()
 	stop := r.bystander()
 	disk, verify := r.seeded("data")
@@ -268,7 +269,7 @@ func TestAFullDiskStopsNewMountsAndNothingElse(t *testing.T) {
 	leaving := r.podWith("leaving", "leaving")
 	r.mounted("leaving")
 	filler, err := os.Create(filepath.Join(r.state, "filler"))
-	r.must(err)
+	must.Do(r, err)
 	fill := func() {
 		_, err := filler.Write(make([]byte, 1<<20))
 		r.check(errors.Is(err, syscall.ENOSPC), "filling the disk: %v", err)
@@ -285,7 +286,7 @@ func TestAFullDiskStopsNewMountsAndNothingElse(t *testing.T) {
 	r.event("app", "FailedMount", "no space left on device")
 	r.check(r.tap.count("NodeStageVolume", disk.id()) == stages, "a volume was staged with no record of it")
 
-	r.must(errors.Join(filler.Close(), os.Remove(filler.Name())))
+	must.Do(r, errors.Join(filler.Close(), os.Remove(filler.Name())))
 	verify("app")
 	stop()
 	r.finish()
@@ -304,17 +305,17 @@ func TestATruncatedStateFileIsReportedAndDeletesNothing(t *testing.T) {
 	r.agent.Kill()
 	r.delete(pod, now)
 	files, err := filepath.Glob(filepath.Join(r.state, "records", "*"))
-	r.must(err)
+	must.Do(r, err)
 	header := filepath.Join(r.state, "state.json")
 	whole := map[string][]byte{}
 	for _, file := range append(files, header) {
 		whole[file], err = os.ReadFile(file)
-		r.must(errors.Join(err, os.Truncate(file, 20)))
+		must.Do(r, errors.Join(err, os.Truncate(file, 20)))
 	}
 
 	refused := testenv.StartCommand(t, r.agentCommand())
 	r.check(refused.Wait() != nil && strings.Contains(refused.Output(), header+" is damaged"), "the agent said: %s", refused.Output())
-	r.must(os.Remove(header))
+	must.Do(r, os.Remove(header))
 	r.start().ready()
 	r.stuck("deleted", "data", "is damaged: unexpected end of JSON input")
 	r.stuck("deleted", "scratch", "is damaged")
@@ -327,7 +328,7 @@ func TestATruncatedStateFileIsReportedAndDeletesNothing(t *testing.T) {
 	r.agent.Kill()
 	for _, file := range files {
 		if strings.Contains(file, string(pod.UID)) {
-			r.must(os.WriteFile(file, whole[file], 0o600))
+			must.Do(r, os.WriteFile(file, whole[file], 0o600))
 		}
 	}
 	r.start().finish()
@@ -340,21 +341,21 @@ func TestVolumesStayWhileTheWorkloadHoldsThem(t *testing.T) {
 	verify("app")
 	inScratch := r.fill(r.at("app", "scratch", "file"))
 	lock, err := os.Open(r.at("app"))
-	r.must(errors.Join(err, unix.Flock(int(lock.Fd()), unix.LOCK_SH)))
+	must.Do(r, errors.Join(err, unix.Flock(int(lock.Fd()), unix.LOCK_SH)))
 	open, err := os.OpenFile(r.at("app", "data", "log"), os.O_CREATE|os.O_WRONLY, 0o644)
-	r.must(err)
+	must.Do(r, err)
 
 	r.delete(pod)
 	r.stuck("app", "data", "workload is still running")
 	r.stuck("app", "scratch", "workload is still running")
 	inScratch(r.at("app", "scratch", "file"))
 
-	r.must(lock.Close())
+	must.Do(r, lock.Close())
 	r.event("app", "FailedUnmount", "busy")
 	_, err = open.WriteString("still here")
-	r.must(errors.Join(err, open.Sync()))
+	must.Do(r, errors.Join(err, open.Sync()))
 	r.check(r.exists(pod), "the pod was removed while its volume was busy")
-	r.must(open.Close())
+	must.Do(r, open.Close())
 	r.finish()
 	r.podWith("heir", "data")
 	verify("heir")

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/stowage/stowage/internal/socket"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 // tap passes the agent's calls on to the real driver, and lets a test step in.
@@ -34,7 +35,7 @@ type hook func(ctx context.Context, forward func() error) error
 func startTap(r *rig, address, target string) *tap {
 	conn, err := socket.GRPC(target,
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1, MaxDelay: time.Second}, MinConnectTimeout: time.Minute}))
-	r.must(err)
+	must.Do(r, err)
 	t := &tap{calls: map[call]int{}, hooks: map[call]hook{}}
 	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		// An Empty keeps the fields that it does not know, which is all of them.
@@ -50,12 +51,12 @@ func startTap(r *rig, address, target string) *tap {
 		return stream.SendMsg(&answer)
 	}))
 	listener, err := net.Listen("unix", address)
-	r.must(err)
-	r.must(os.Chmod(address, 0o666))
+	must.Do(r, err)
+	must.Do(r, os.Chmod(address, 0o666))
 	go func() { _ = server.Serve(listener) }()
 	r.Cleanup(func() {
 		server.Stop()
-		r.must(conn.Close())
+		must.Do(r, conn.Close())
 	})
 	return t
 }

@@ -23,6 +23,7 @@ import (
 	toolswatch "k8s.io/client-go/tools/watch"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -65,7 +66,7 @@ type arena struct {
 func newArena(b *testing.B) *arena {
 	c := testcluster.Start(b, testcluster.Options{})
 	a := &arena{Cluster: c, b: b, core: c.Clientset.CoreV1(), way: c.Config, boundAt: map[string]chan time.Time{}, closers: []func(){c.Stop}}
-	a.check(c.Client.Create(b.Context(), &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: arenaClass}, Provisioner: storagehelpers.NotSupportedProvisioner}))
+	must.Do(a.b, c.Client.Create(b.Context(), &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: arenaClass}, Provisioner: storagehelpers.NotSupportedProvisioner}))
 	return a
 }
 
@@ -76,19 +77,12 @@ func (a *arena) close() {
 	}
 }
 
-func (a *arena) check(err error) {
-	a.b.Helper()
-	if err != nil {
-		a.b.Fatal(err)
-	}
-}
-
 // launch starts a controller, or returns nil for the floor.
 func (a *arena) launch(who contender, controllers string) (p *testenv.Process) {
 	args := []string{"--kubeconfig=" + a.WriteKubeconfig(a.b, a.way), "--controllers=" + controllers, fmt.Sprint("--leader-elect=", a.electing)}
 	switch who {
 	case writesFloor:
-		a.floor, a.floorTurns = must(kubernetes.NewForConfig(a.way)).CoreV1(), make(chan struct{}, parallelClients)
+		a.floor, a.floorTurns = must.Value(kubernetes.NewForConfig(a.way)).CoreV1(), make(chan struct{}, parallelClients)
 		return nil
 	case stowageBind:
 		p = testenv.Start(a.b, testenv.Binary(a.b), append(append([]string{"controller"}, args...), strings.Fields(*stowageFlags)...)...)
@@ -113,8 +107,8 @@ func (a *arena) start(who contender) *testenv.Process {
 
 func (a *arena) watchClaims() {
 	claims := a.core.PersistentVolumeClaims(metav1.NamespaceDefault)
-	version := must(claims.List(a.b.Context(), metav1.ListOptions{Limit: 1})).ResourceVersion
-	watcher := must(toolswatch.NewRetryWatcherWithContext(a.b.Context(), version, &toolscache.ListWatch{WatchFuncWithContext: claims.Watch}))
+	version := must.Value(claims.List(a.b.Context(), metav1.ListOptions{Limit: 1})).ResourceVersion
+	watcher := must.Value(toolswatch.NewRetryWatcherWithContext(a.b.Context(), version, &toolscache.ListWatch{WatchFuncWithContext: claims.Watch}))
 	a.closers = append(a.closers, watcher.Stop)
 	go func() {
 		for event := range watcher.ResultChan() {
@@ -154,7 +148,7 @@ func (a *arena) inParallel(n int, do func(ctx context.Context, i int) error) {
 	for i := range n {
 		group.Go(func() error { return do(ctx, i) })
 	}
-	a.check(group.Wait())
+	must.Do(a.b, group.Wait())
 }
 
 func gibibytes(n int) corev1.ResourceList {

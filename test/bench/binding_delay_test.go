@@ -10,12 +10,14 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 // delay holds back everything that the contender sends, as distance would. It works
 // on bytes, underneath TLS, so that it takes almost no CPU from the rest.
 func (a *arena) delay(by time.Duration) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Value(net.Listen("tcp", "127.0.0.1:0"))
 	a.closers = append(a.closers, func() { _ = listener.Close() })
 	a.way = rest.CopyConfig(a.Config)
 	a.way.Host = "https://" + listener.Addr().String()

@@ -9,15 +9,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 // modelPair binds a pair through the API server, so that its copies carry the
 // defaults, finalizers and managed fields of real objects.
 func (a *arena) modelPair() (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	claim := arenaClaim("model")
-	a.check(a.Client.Create(a.b.Context(), claim))
+	must.Do(a.b, a.Client.Create(a.b.Context(), claim))
 	claim, volume, err := fourWrites(a.b.Context(), a.core, claim, a.availableVolumes("model", 1)[0])
-	a.check(err)
+	must.Do(a.b, err)
 	return claim, volume
 }
 
@@ -37,7 +39,7 @@ func (a *arena) seedCrowd(n int) {
 	claim, volume := a.modelPair()
 	stuck := arenaClaim("stuck")
 	stuck.Spec.Resources.Requests = gibibytes(100)
-	stuck = must(a.core.PersistentVolumeClaims(stuck.Namespace).Create(a.b.Context(), stuck, metav1.CreateOptions{}))
+	stuck = must.Value(a.core.PersistentVolumeClaims(stuck.Namespace).Create(a.b.Context(), stuck, metav1.CreateOptions{}))
 	a.Seed(a.b, func(yield func(client.Object) bool) {
 		for i := range n {
 			_, released := clonePair(claim, volume, i)

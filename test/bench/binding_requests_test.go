@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strconv"
 	"time"
+
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 // requestCounts is what the API server has served for the kinds that volume
@@ -17,13 +19,13 @@ type requestCounts struct{ all, writes, conflicts int }
 var requestSeries = regexp.MustCompile(`^apiserver_request_total\{code="(\d+)".*resource="(?:persistentvolume\w*|events|pods|nodes|volumeattachments)".*verb="(\w+)".*\} (\S+)$`)
 
 func (a *arena) requests() (counts requestCounts) {
-	page := must(a.core.RESTClient().Get().AbsPath("/metrics").DoRaw(a.b.Context()))
+	page := must.Value(a.core.RESTClient().Get().AbsPath("/metrics").DoRaw(a.b.Context()))
 	for lines := bufio.NewScanner(bytes.NewReader(page)); lines.Scan(); {
 		series := requestSeries.FindStringSubmatch(lines.Text())
 		if series == nil || series[2] == "WATCH" {
 			continue
 		}
-		n := int(must(strconv.ParseFloat(series[3], 64)))
+		n := int(must.Value(strconv.ParseFloat(series[3], 64)))
 		counts.all += n
 		if series[2] != "GET" && series[2] != "LIST" {
 			counts.writes += n

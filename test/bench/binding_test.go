@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -216,13 +217,13 @@ func (table *bindingTable) late(b *testing.B) {
 			volumes[i].Labels = map[string]string{"for": volumes[i].Name}
 			claim := arenaClaim(volumes[i].Name)
 			claim.Spec.Selector = &metav1.LabelSelector{MatchLabels: volumes[i].Labels}
-			a.check(a.submit(b.Context(), claim, nil))
+			must.Do(a.b, a.submit(b.Context(), claim, nil))
 		}
 		// The volumes arrive evenly over one period of upstream's resync.
 		for i := range n {
 			time.Sleep(scaled(resync) / time.Duration(n))
 			arrived[i] = time.Now()
-			a.check(a.Client.Create(b.Context(), volumes[i]))
+			must.Do(a.b, a.Client.Create(b.Context(), volumes[i]))
 		}
 		var samples []time.Duration
 		for i := range n {
@@ -278,7 +279,7 @@ func (table *bindingTable) idle(b *testing.B) {
 // file that has just been written, as Stowage's has, than of one that it has read.
 func uncachePrograms(b *testing.B) {
 	for _, path := range []string{testenv.Binary(b), testenv.Program(b, "kube-controller-manager")} {
-		file := must(os.Open(path))
+		file := must.Value(os.Open(path))
 		if err := errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close()); err != nil {
 			b.Fatal(err)
 		}
@@ -287,7 +288,7 @@ func uncachePrograms(b *testing.B) {
 
 // peakData leaves out mapped files, whose share depends on how the kernel caches them.
 func peakData(pid int) int64 {
-	return peakRSS(pid) - int64(must(must(procfs.NewProc(pid)).NewStatus()).RssFile)
+	return peakRSS(pid) - int64(must.Value(must.Value(procfs.NewProc(pid)).NewStatus()).RssFile)
 }
 
 func awaitOutput(b *testing.B, p *testenv.Process, text string) {

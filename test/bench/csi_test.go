@@ -25,6 +25,7 @@ import (
 
 	"github.com/stowage/stowage/internal/rules/provisioning"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -47,7 +48,7 @@ func BenchmarkProvisioning(b *testing.B) {
 	cluster := testcluster.Start(b, testcluster.Options{})
 	config := rest.CopyConfig(cluster.Config)
 	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
-	p := provisionBench{b, cluster, must(kubernetes.NewForConfig(config))}
+	p := provisionBench{b, cluster, must.Value(kubernetes.NewForConfig(config))}
 
 	var floors, ours []provisionRun
 	// A first run warms the API server up.
@@ -90,7 +91,7 @@ type provisionBench struct {
 
 func (p provisionBench) class(driver string) *storagev1.StorageClass {
 	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{GenerateName: "bench-"}, Provisioner: driver}
-	return must(p.api.StorageV1().StorageClasses().Create(p.Context(), class, metav1.CreateOptions{}))
+	return must.Value(p.api.StorageV1().StorageClasses().Create(p.Context(), class, metav1.CreateOptions{}))
 }
 
 func (p provisionBench) stowage() provisionRun {
@@ -121,8 +122,8 @@ func (p provisionBench) floor() provisionRun {
 		if claim, err = claims.Update(ctx, claim, metav1.UpdateOptions{}); err != nil {
 			return err
 		}
-		order := must(provisioning.NewOrder(class.Provisioner, claim, class, provisioning.Settings{}))
-		volume, err := volumes.Create(ctx, must(order.Fulfil(provisioning.Disk{Handle: string(claim.UID)})), metav1.CreateOptions{})
+		order := must.Value(provisioning.NewOrder(class.Provisioner, claim, class, provisioning.Settings{}))
+		volume, err := volumes.Create(ctx, must.Value(order.Fulfil(provisioning.Disk{Handle: string(claim.UID)})), metav1.CreateOptions{})
 		if err != nil {
 			return err
 		}
@@ -148,7 +149,7 @@ func (p provisionBench) burst(class *storagev1.StorageClass, count int, then fun
 	defer cancel()
 	claims := p.api.CoreV1().PersistentVolumeClaims(p.cluster.Namespace(p))
 	// The API server closes a watch that falls behind in a burst.
-	changes := must(watchtools.NewRetryWatcherWithContext(ctx, must(claims.List(ctx, metav1.ListOptions{})).ResourceVersion, &cache.ListWatch{WatchFuncWithContext: claims.Watch}))
+	changes := must.Value(watchtools.NewRetryWatcherWithContext(ctx, must.Value(claims.List(ctx, metav1.ListOptions{})).ResourceVersion, &cache.ListWatch{WatchFuncWithContext: claims.Watch}))
 	defer changes.Stop()
 	writes, cpu, start := p.writes(), cpuTime(p.cluster.APIServerPid()), time.Now()
 
@@ -189,10 +190,10 @@ func (p provisionBench) burst(class *storagev1.StorageClass, count int, then fun
 
 // writes returns the API server's own count of the writes that it has answered, its leases aside.
 func (p provisionBench) writes() (total int) {
-	for line := range strings.Lines(string(must(p.api.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(p.Context())))) {
+	for line := range strings.Lines(string(must.Value(p.api.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(p.Context())))) {
 		labels, value, _ := strings.Cut(strings.TrimSpace(line), "} ")
 		if strings.HasPrefix(labels, "apiserver_request_total{") && strings.Contains(labels, `verb="P`) && !strings.Contains(labels, `resource="leases"`) {
-			total += int(must(strconv.ParseFloat(value, 64)))
+			total += int(must.Value(strconv.ParseFloat(value, 64)))
 		}
 	}
 	return total
@@ -203,17 +204,17 @@ func (p provisionBench) clear() {
 	ctx, core := p.Context(), p.api.CoreV1()
 	var clients errgroup.Group
 	clients.SetLimit(provisionClients)
-	for _, volume := range must(core.PersistentVolumes().List(ctx, metav1.ListOptions{})).Items {
+	for _, volume := range must.Value(core.PersistentVolumes().List(ctx, metav1.ListOptions{})).Items {
 		clients.Go(func() error {
 			volume.Finalizers = nil
-			must(core.PersistentVolumes().Update(ctx, &volume, metav1.UpdateOptions{}))
+			must.Value(core.PersistentVolumes().Update(ctx, &volume, metav1.UpdateOptions{}))
 			return core.PersistentVolumes().Delete(ctx, volume.Name, metav1.DeleteOptions{})
 		})
 	}
-	for _, claim := range must(core.PersistentVolumeClaims("").List(ctx, metav1.ListOptions{})).Items {
+	for _, claim := range must.Value(core.PersistentVolumeClaims("").List(ctx, metav1.ListOptions{})).Items {
 		clients.Go(func() error {
 			claim.Finalizers = nil
-			must(core.PersistentVolumeClaims(claim.Namespace).Update(ctx, &claim, metav1.UpdateOptions{}))
+			must.Value(core.PersistentVolumeClaims(claim.Namespace).Update(ctx, &claim, metav1.UpdateOptions{}))
 			return core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{})
 		})
 	}

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/stowage/stowage/internal/socket"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -33,17 +34,10 @@ func startLocalDriver(b *testing.B) localDriver {
 	d := localDriver{b: b, dir: b.TempDir()}
 	address := "unix://" + filepath.Join(d.dir, "csi.sock")
 	testenv.Start(b, testenv.Binary(b), "driver", "--mode=loop", "--node-name=bench", "--store", filepath.Join(d.dir, "store"), "--csi-address", address)
-	d.conn = must(socket.GRPC(address))
-	b.Cleanup(func() { d.check(d.conn.Close()) })
-	must(csi.NewIdentityClient(d.conn).Probe(b.Context(), &csi.ProbeRequest{}, grpc.WaitForReady(true)))
+	d.conn = must.Value(socket.GRPC(address))
+	b.Cleanup(func() { must.Do(d.b, d.conn.Close()) })
+	must.Value(csi.NewIdentityClient(d.conn).Probe(b.Context(), &csi.ProbeRequest{}, grpc.WaitForReady(true)))
 	return d
-}
-
-func (d localDriver) check(err error) {
-	d.b.Helper()
-	if err != nil {
-		d.b.Fatal(err)
-	}
 }
 
 // mount creates and stages a reserved volume.
@@ -54,13 +48,13 @@ func (d localDriver) mount(filesystem string, size int64) (path string, remove f
 		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: filesystem}},
 	}
 	path = filepath.Join(d.dir, filesystem)
-	id := must(controller.CreateVolume(ctx, &csi.CreateVolumeRequest{
+	id := must.Value(controller.CreateVolume(ctx, &csi.CreateVolumeRequest{
 		Name: filesystem, CapacityRange: &csi.CapacityRange{RequiredBytes: size}, VolumeCapabilities: []*csi.VolumeCapability{capability},
 	})).Volume.VolumeId
-	must(node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{VolumeId: id, StagingTargetPath: path, VolumeCapability: capability}))
+	must.Value(node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{VolumeId: id, StagingTargetPath: path, VolumeCapability: capability}))
 	return path, func() {
-		must(node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: id, StagingTargetPath: path}))
-		must(controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id}))
+		must.Value(node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: id, StagingTargetPath: path}))
+		must.Value(controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id}))
 	}
 }
 
@@ -74,7 +68,7 @@ func fioRate(dir, job string) float64 {
 	var result struct {
 		Jobs []struct{ Read, Write direction }
 	}
-	if err := json.Unmarshal(must(cmd.Output()), &result); err != nil {
+	if err := json.Unmarshal(must.Value(cmd.Output()), &result); err != nil {
 		panic(err)
 	}
 	return result.Jobs[0].Read.Rate + result.Jobs[0].Write.Rate
@@ -133,7 +127,7 @@ func BenchmarkVolumeCreation(b *testing.B) {
 	const rounds = 5
 	d := startLocalDriver(b)
 	file, dir := filepath.Join(d.dir, "plain.img"), filepath.Join(d.dir, "plain")
-	d.check(os.Mkdir(dir, 0o700))
+	must.Do(d.b, os.Mkdir(dir, 0o700))
 	var rows [][]string
 	for _, filesystem := range []string{"ext4", "xfs"} {
 		for _, gibibytes := range []int64{1, 20} {
@@ -145,12 +139,12 @@ func BenchmarkVolumeCreation(b *testing.B) {
 				remove()
 
 				start = time.Now()
-				must(exec.Command("fallocate", "--length", fmt.Sprint(gibibytes<<30), file).Output())
-				must(exec.Command("mkfs."+filesystem, "-q", file).Output())
-				must(exec.Command("mount", "-o", "loop", file, dir).Output())
+				must.Value(exec.Command("fallocate", "--length", fmt.Sprint(gibibytes<<30), file).Output())
+				must.Value(exec.Command("mkfs."+filesystem, "-q", file).Output())
+				must.Value(exec.Command("mount", "-o", "loop", file, dir).Output())
 				tools = append(tools, time.Since(start))
-				d.check(unix.Unmount(dir, 0))
-				d.check(os.Remove(file))
+				must.Do(d.b, unix.Unmount(dir, 0))
+				must.Do(d.b, os.Remove(file))
 			}
 			rows = append(rows, []string{
 				fmt.Sprintf("%s, %d GiB", filesystem, gibibytes),

@@ -27,6 +27,7 @@ import (
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/node/status"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -50,7 +51,7 @@ func BenchmarkNode(b *testing.B) {
 		request, arrival := n.single(i)
 		fromRequest, fromArrival = append(fromRequest, request), append(fromArrival, arrival)
 	}
-	n.check(agent.Stop())
+	must.Do(n, agent.Stop())
 	report(b, "One pod with one volume, on a "+*nodeMode+" driver",
 		fmt.Sprintf("medians of %d pods, one at a time, alternating with the direct NodeStageVolume and NodePublishVolume of the same volume. "+
 			"A pod has arrived when the API server answers its creation, and is mounted when a client that was already waiting hears so.", singles),
@@ -109,26 +110,19 @@ func newNodeBench(b *testing.B, volumes int) *nodeBench {
 		&rbacv1.ClusterRoleBinding{ObjectMeta: role, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, Subjects: []rbacv1.Subject{{Kind: "Group", Name: "system:nodes"}}},
 		&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: driver.Name}, Spec: storagev1.CSIDriverSpec{AttachRequired: ptr.To(false)}},
 	} {
-		n.check(n.cluster.Client.Create(b.Context(), object))
+		must.Do(n, n.cluster.Client.Create(b.Context(), object))
 	}
 
 	store, socket := filepath.Join(n.dir, "store"), filepath.Join(n.dir, "csi.sock")
-	b.Cleanup(func() { n.check(driver.Release(store)) })
+	b.Cleanup(func() { must.Do(n, driver.Release(store)) })
 	testenv.Start(b, testenv.Binary(b), "driver", "--csi-address", socket, "--store", store, "--node-name", nodeBenchName, "--mode", *nodeMode)
-	n.driver = must(csiclient.Connect(b.Context(), socket, csiclient.Options{}))
-	b.Cleanup(func() { n.check(n.driver.Close()) })
-	n.capability = must(n.driver.NodeCapability(csiclient.Use{}))
+	n.driver = must.Value(csiclient.Connect(b.Context(), socket, csiclient.Options{}))
+	b.Cleanup(func() { must.Do(n, n.driver.Close()) })
+	n.capability = must.Value(n.driver.NodeCapability(csiclient.Use{}))
 	n.each(volumes, 8, n.provision)
 	// A volume's first mount may format it, which neither side is to pay for.
 	n.direct(0, volumes)
 	return n
-}
-
-func (n *nodeBench) check(err error) {
-	n.Helper()
-	if err != nil {
-		n.Fatal(err)
-	}
 }
 
 func (n *nodeBench) each(count, atOnce int, do func(i int) error) {
@@ -138,7 +132,7 @@ func (n *nodeBench) each(count, atOnce int, do func(i int) error) {
 	for i := range count {
 		group.Go(func() error { return do(i) })
 	}
-	n.check(group.Wait())
+	must.Do(n, group.Wait())
 }
 
 func (n *nodeBench) volume(i int) string { return fmt.Sprint("volume-", i) }
@@ -224,7 +218,7 @@ func (n *nodeBench) createPod(name string, volumes ...int) error {
 }
 
 func (n *nodeBench) deletePods() {
-	n.check(n.cluster.Client.DeleteAllOf(n.Context(), &corev1.Pod{}, client.InNamespace(n.ns), client.GracePeriodSeconds(0)))
+	must.Do(n, n.cluster.Client.DeleteAllOf(n.Context(), &corev1.Pod{}, client.InNamespace(n.ns), client.GracePeriodSeconds(0)))
 	n.waitForEntries(filepath.Join(n.state(), "pods"), 0)
 }
 
@@ -250,9 +244,9 @@ func (n *nodeBench) single(volume int) (fromRequest, fromArrival time.Duration) 
 	})
 	syscall.Sync()
 	requested := time.Now()
-	n.check(n.createPod("single", volume))
+	must.Do(n, n.createPod("single", volume))
 	arrived := time.Now()
-	n.check(waiter.Wait())
+	must.Do(n, waiter.Wait())
 	n.deletePods()
 	return mounted.Sub(requested), mounted.Sub(arrived)
 }
@@ -264,11 +258,11 @@ type nodeRound struct {
 
 func (n *nodeBench) burst(pods int) (round nodeRound) {
 	agent := n.startAgent()
-	n.check(syscall.Kill(agent.Pid(), syscall.SIGSTOP))
+	must.Do(n, syscall.Kill(agent.Pid(), syscall.SIGSTOP))
 	n.each(pods, 8, func(i int) error { return n.createPod(fmt.Sprint("pod-", i), 2*i, 2*i+1) })
 	syscall.Sync()
 	cpu, serverCPU, start := cpuTime(agent.Pid()), cpuTime(n.cluster.APIServerPid()), time.Now()
-	n.check(syscall.Kill(agent.Pid(), syscall.SIGCONT))
+	must.Do(n, syscall.Kill(agent.Pid(), syscall.SIGCONT))
 	n.waitForEntries(filepath.Join(n.state(), "volumes", n.ns), pods)
 	round.wall = time.Since(start)
 	testenv.Eventually(n.B, "every pod is Running", func() error {
@@ -279,9 +273,9 @@ func (n *nodeBench) burst(pods int) (round nodeRound) {
 		return nil
 	})
 	round.cpu, round.serverCPU = cpuTime(agent.Pid())-cpu, cpuTime(n.cluster.APIServerPid())-serverCPU
-	round.private = int64(must(must(procfs.NewProc(agent.Pid())).NewStatus()).RssAnon)
+	round.private = int64(must.Value(must.Value(procfs.NewProc(agent.Pid())).NewStatus()).RssAnon)
 	n.deletePods()
 	round.memory = peakRSS(agent.Pid())
-	n.check(agent.Stop())
+	must.Do(n, agent.Stop())
 	return round
 }

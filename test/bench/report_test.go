@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/terminal"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
@@ -41,7 +42,9 @@ func median[T measure](samples []T) T {
 }
 
 // peakRSS returns the most memory that a process has held, in bytes.
-func peakRSS(pid int) int64 { return int64(must(must(procfs.NewProc(pid)).NewStatus()).VmHWM) }
+func peakRSS(pid int) int64 {
+	return int64(must.Value(must.Value(procfs.NewProc(pid)).NewStatus()).VmHWM)
+}
 
 // cpuTime returns the CPU time of a process, over all its threads. It reads the
 // scheduler's clock, as /proc counts in steps of 10 ms.
@@ -52,11 +55,4 @@ func cpuTime(pid int) time.Duration {
 		panic(err)
 	}
 	return time.Duration(now.Nano())
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }

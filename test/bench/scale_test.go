@@ -17,6 +17,7 @@ import (
 
 	"github.com/stowage/stowage/internal/localcluster"
 	"github.com/stowage/stowage/internal/rules/attachment"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -72,7 +73,7 @@ func measureAtScale(b *testing.B, pairs int) map[contender][]scaleFigure {
 		fmt.Printf("%s, %d pairs\n", who, pairs)
 		singles, burst := scaled(11), scaled(300)
 		volumes := a.availableVolumes(fmt.Sprint("free", i), 1+singles+burst)
-		a.check(a.submit(b.Context(), arenaClaim(volumes[0].Name), nil))
+		must.Do(a.b, a.submit(b.Context(), arenaClaim(volumes[0].Name), nil))
 		before := a.requests()
 
 		var p *testenv.Process
@@ -136,10 +137,10 @@ func (a *arena) seedCluster(pairs, nodeCount, podCount int) {
 // model creates an object, gives it a status and deletes it again.
 func (a *arena) model(object client.Object, setStatus func()) {
 	ctx := a.b.Context()
-	a.check(a.Client.Create(ctx, object))
+	must.Do(a.b, a.Client.Create(ctx, object))
 	setStatus()
-	a.check(a.Client.Status().Update(ctx, object))
-	a.check(a.Client.Delete(ctx, object, client.GracePeriodSeconds(0)))
+	must.Do(a.b, a.Client.Status().Update(ctx, object))
+	must.Do(a.b, a.Client.Delete(ctx, object, client.GracePeriodSeconds(0)))
 }
 
 func (a *arena) modelNode() *corev1.Node {

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/kube"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
@@ -28,7 +29,7 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 	ctx := t.Context()
 	as := func(config *rest.Config) client.Client {
 		c, err := client.New(config, client.Options{Scheme: kube.Scheme})
-		check(t, err)
+		must.Do(t, err)
 		return client.NewDryRunClient(c)
 	}
 	here := w.pod.Spec.NodeName
@@ -59,7 +60,7 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 	const grown = `{"metadata":{"annotations":{"volume.kubernetes.io/node-expansion-not-required":"yes"}}}`
 
 	// These show that a refusal below is for its one difference.
-	check(t, errors.Join(newVolume(own, func(*corev1.PersistentVolumeSpec) {}), own.Delete(ctx, volume),
+	must.Do(t, errors.Join(newVolume(own, func(*corev1.PersistentVolumeSpec) {}), own.Delete(ctx, volume),
 		own.Update(ctx, journal.DeepCopy()), patch(own, contentOf(snapshot), label), patch(own, w.claim, grown)))
 
 	refused := 0

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
@@ -53,10 +54,10 @@ func (s *site) exerciseAttachment(t *testing.T) {
 	})
 	attachment := &attachments.Items[0]
 	attachment.Status.Attached = true
-	check(t, s.Client.Status().Update(t.Context(), attachment))
+	must.Do(t, s.Client.Status().Update(t.Context(), attachment))
 	s.await(t, node, "list the volume", func() bool { return len(node.Status.VolumesAttached) == 1 })
 
-	check(t, s.Client.Delete(t.Context(), pod, client.GracePeriodSeconds(0)))
+	must.Do(t, s.Client.Delete(t.Context(), pod, client.GracePeriodSeconds(0)))
 	s.awaitGone(t, attachment)
 	s.await(t, node, "drop the volume", func() bool { return len(node.Status.VolumesAttached) == 0 })
 	s.remove(t, claim, volume)
@@ -71,7 +72,7 @@ func (s *site) exerciseRecycling(t *testing.T) {
 	s.await(t, pod, "be scheduled", func() bool { return pod.Spec.NodeName != "" })
 	before := pod.DeepCopy()
 	pod.Status.Phase = corev1.PodSucceeded
-	check(t, s.Client.Status().Patch(t.Context(), pod, client.MergeFrom(before)))
+	must.Do(t, s.Client.Status().Patch(t.Context(), pod, client.MergeFrom(before)))
 	s.await(t, volume, "be free", func() bool { return volume.Status.Phase == corev1.VolumeAvailable })
 	s.awaitGone(t, pod)
 	s.remove(t, volume)

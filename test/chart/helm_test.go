@@ -10,6 +10,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
@@ -26,24 +27,24 @@ func findHelm(t *testing.T) string {
 		return path
 	}
 	cache, err := os.UserCacheDir()
-	check(t, err)
+	must.Do(t, err)
 	prefix := filepath.Join(cache, "stowage", "helm-"+helmVersion)
 	path, complete := filepath.Join(prefix, "bin", "helm"), filepath.Join(prefix, "complete")
 
-	check(t, os.MkdirAll(filepath.Dir(prefix), 0o755))
+	must.Do(t, os.MkdirAll(filepath.Dir(prefix), 0o755))
 	lock := flock.New(prefix + ".lock")
-	check(t, lock.Lock())
-	defer func() { check(t, lock.Unlock()) }()
+	must.Do(t, lock.Lock())
+	defer func() { must.Do(t, lock.Unlock()) }()
 	if _, err := os.Stat(complete); err == nil {
 		return path
 	}
 	install := exec.Command("micromamba", "create", "--yes", "--quiet", "--prefix", prefix,
 		"--override-channels", "--channel", "conda-forge", "kubernetes-helm="+helmVersion)
-	check(t, os.RemoveAll(prefix))
+	must.Do(t, os.RemoveAll(prefix))
 	if output, err := install.CombinedOutput(); err != nil {
 		t.Fatalf("helm is not on PATH, and installing it failed: %s: %v\n%s", install, err, output)
 	}
-	check(t, os.WriteFile(complete, nil, 0o644))
+	must.Do(t, os.WriteFile(complete, nil, 0o644))
 	return path
 }
 
@@ -55,11 +56,4 @@ func helm(t *testing.T, args ...string) (string, error) {
 	cmd.Env = []string{"HOME=" + home, "KUBECONFIG=" + filepath.Join(home, "none")}
 	output, err := cmd.CombinedOutput()
 	return string(output), err
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

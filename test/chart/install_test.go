@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/localcluster"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
@@ -92,7 +93,7 @@ func (s *site) checkFailover(t *testing.T) {
 		t.Fatalf("there are %d replicas, want 2", len(s.replicas))
 	}
 	lease := &coordinationv1.Lease{}
-	check(t, s.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "stowage-controller"}, lease))
+	must.Do(t, s.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "stowage-controller"}, lease))
 	first := ptr.Deref(lease.Spec.HolderIdentity, "")
 	var leaders []int
 	for i, replica := range s.replicas {

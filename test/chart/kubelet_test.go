@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
@@ -41,11 +42,11 @@ func (s *site) run(t *testing.T, template corev1.PodTemplateSpec, node string) *
 	t.Helper()
 	object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "stowage-"}, Spec: *template.Spec.DeepCopy()}
 	object.Spec.NodeName = node
-	check(t, s.Client.Create(t.Context(), object.DeepCopy(), client.DryRunAll))
+	must.Do(t, s.Client.Create(t.Context(), object.DeepCopy(), client.DryRunAll))
 	// The pod that is stored only gives its token a node. It has no volumes, because
 	// the node's agent would make their paths on this machine.
 	object.Spec = corev1.PodSpec{NodeName: node, ServiceAccountName: template.Spec.ServiceAccountName, Containers: []corev1.Container{{Name: "app", Image: "app"}}}
-	check(t, s.Client.Create(t.Context(), object))
+	must.Do(t, s.Client.Create(t.Context(), object))
 
 	p := &pod{config: s.credentials(t, template.Spec.ServiceAccountName, &authenticationv1.BoundObjectReference{Kind: "Pod", APIVersion: "v1", Name: object.Name, UID: object.UID})}
 	kubeconfig := s.WriteKubeconfig(s.owner, p.config)
@@ -76,7 +77,7 @@ func (s *site) run(t *testing.T, template corev1.PodTemplateSpec, node string) *
 func (s *site) credentials(t *testing.T, account string, boundTo *authenticationv1.BoundObjectReference) *rest.Config {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: boundTo}}
 	token, err := s.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), account, request, metav1.CreateOptions{})
-	check(t, err)
+	must.Do(t, err)
 	config := rest.AnonymousClientConfig(s.Config)
 	config.BearerToken = token.Status.Token
 	return config
@@ -87,7 +88,7 @@ func (s *site) hostPath(t *testing.T, pod corev1.PodSpec, c corev1.Container, no
 	for _, mount := range c.VolumeMounts {
 		if inside, err := filepath.Rel(mount.MountPath, path); err == nil && filepath.IsLocal(inside) {
 			dir := s.onNode(node, sourceOf(pod, mount))
-			check(t, os.MkdirAll(dir, 0o755))
+			must.Do(t, os.MkdirAll(dir, 0o755))
 			return filepath.Join(dir, inside)
 		}
 	}

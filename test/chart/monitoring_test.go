@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
@@ -26,10 +27,10 @@ func TestAlertsFireForTheirFaults(t *testing.T) {
 	t.Parallel()
 	const cases = "testdata/alerts_test.yaml"
 	rules, err := os.ReadFile(filepath.Join(chartDir, "files", "alerts.yaml"))
-	check(t, err)
+	must.Do(t, err)
 	for _, name := range []string{cases, "../../docs/operate.md"} {
 		content, err := os.ReadFile(name)
-		check(t, err)
+		must.Do(t, err)
 		for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllSubmatch(rules, -1) {
 			if !bytes.Contains(content, alert[1]) {
 				t.Errorf("%s lacks the alert %s", name, alert[1])
@@ -52,7 +53,7 @@ func (p *pod) metricsURL() string {
 
 func (s *site) scrape(t *testing.T, p *pod) map[string]*dto.MetricFamily {
 	metrics, err := testhost.Scrape(p.metricsURL(), s.credentials(t, "stowage-metrics-reader", nil).BearerToken)
-	check(t, err)
+	must.Do(t, err)
 	return metrics
 }
 
@@ -135,11 +136,11 @@ func queries(t *testing.T) []string {
 	var all []string
 	for _, name := range []string{"alerts.yaml", "dashboard.json"} {
 		content, err := os.ReadFile(filepath.Join(chartDir, "files", name))
-		check(t, err)
+		must.Do(t, err)
 		var file struct {
 			Groups, Panels []struct{ Rules, Targets expressions }
 		}
-		check(t, yaml.Unmarshal(content, &file))
+		must.Do(t, yaml.Unmarshal(content, &file))
 		before := len(all)
 		for _, part := range slices.Concat(file.Groups, file.Panels) {
 			for _, e := range slices.Concat(part.Rules, part.Targets) {

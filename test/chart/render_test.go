@@ -21,6 +21,7 @@ import (
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/programs"
 	"github.com/stowage/stowage/internal/snapshotcrd"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 var update = flag.Bool("update", false, "rewrite the chart's snapshot definitions")
@@ -35,7 +36,7 @@ func render(t *testing.T, values string) []manifest.Object {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	objects, err := manifest.Parse("helm template", strings.NewReader(output))
-	check(t, err)
+	must.Do(t, err)
 	return objects
 }
 
@@ -76,7 +77,7 @@ func TestTheDriverIsGivenTheHostPathsThatItWrites(t *testing.T) {
 	t.Parallel()
 	objects := render(t, "driver.kubeletDir=/kubelet,driver.store=/store")
 	var daemons appsv1.DaemonSet
-	check(t, objects[slices.IndexFunc(objects, func(o manifest.Object) bool { return o.GVK.Kind == "DaemonSet" })].Decode(&daemons))
+	must.Do(t, objects[slices.IndexFunc(objects, func(o manifest.Object) bool { return o.GVK.Kind == "DaemonSet" })].Decode(&daemons))
 	pod := daemons.Spec.Template.Spec
 
 	got := map[string]corev1.MountPropagationMode{}
@@ -122,14 +123,14 @@ func TestDefinitionsAreCurrent(t *testing.T) {
 		// The label marks definitions that snapshotcrd may overwrite, and these are Helm's.
 		definition.Labels = nil
 		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(definition)
-		check(t, err)
+		must.Do(t, err)
 		delete(fields, "status")
 		encoded, err := yaml.Marshal(fields)
-		check(t, err)
+		must.Do(t, err)
 		want := "# Generated from internal/snapshotcrd by: go test ./test/chart -run Definitions -update\n" + string(encoded)
 		path := filepath.Join(chartDir, "files", "definitions", definition.Spec.Names.Plural+".yaml")
 		if *update {
-			check(t, os.WriteFile(path, []byte(want), 0o644))
+			must.Do(t, os.WriteFile(path, []byte(want), 0o644))
 		}
 		if have, err := os.ReadFile(path); err != nil || string(have) != want {
 			t.Errorf("%s is out of date: run go test ./test/chart -run Definitions -update", path)
@@ -142,13 +143,13 @@ func TestTheManualTurnsOffWhatTheChartReplaces(t *testing.T) {
 		Controller struct{ Controllers []string }
 	}
 	content, err := os.ReadFile(filepath.Join(chartDir, "values.yaml"))
-	check(t, err)
-	check(t, yaml.Unmarshal(content, &values))
+	must.Do(t, err)
+	must.Do(t, yaml.Unmarshal(content, &values))
 	if diff := cmp.Diff(localcluster.VolumeControllers, values.Controller.Controllers); diff != "" {
 		t.Errorf("the chart's controllers (-want +got):\n%s", diff)
 	}
 	manual, err := os.ReadFile("../../docs/install.md")
-	check(t, err)
+	must.Do(t, err)
 	off := "-" + strings.Join(localcluster.VolumeControllers, ",-")
 	if n := strings.Count(string(manual), off); n != 2 {
 		t.Errorf("docs/install.md has %s %d times, want it for kubeadm and for k3s", off, n)

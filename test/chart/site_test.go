@@ -15,6 +15,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
@@ -51,13 +52,13 @@ func newSite(t *testing.T) *site {
 	s := &site{owner: t, dir: t.TempDir(), drivers: map[string]*pod{}}
 	policy := filepath.Join(s.dir, "audit.yaml")
 	s.auditLog = filepath.Join(s.dir, "audit.log")
-	check(t, os.WriteFile(policy, []byte(auditPolicy), 0o600))
+	must.Do(t, os.WriteFile(policy, []byte(auditPolicy), 0o600))
 	s.Cluster = testcluster.Start(t, testcluster.Options{APIServerArgs: []string{
 		"--audit-policy-file=" + policy, "--audit-log-path=" + s.auditLog,
 	}})
 	t.Cleanup(func() {
 		for _, node := range nodes {
-			check(t, testhost.PowerOff(s.onNode(node, "/"), s.onNode(node, "/var/lib/stowage")))
+			must.Do(t, testhost.PowerOff(s.onNode(node, "/"), s.onNode(node, "/var/lib/stowage")))
 		}
 	})
 	return s
@@ -90,12 +91,12 @@ func (s *site) stopPods(t *testing.T) {
 
 func (s *site) startPods(t *testing.T) {
 	var daemons appsv1.DaemonSet
-	check(t, s.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "stowage-driver"}, &daemons))
+	must.Do(t, s.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "stowage-driver"}, &daemons))
 	for _, node := range nodes {
 		s.drivers[node] = s.run(t, daemons.Spec.Template, node)
 	}
 	var deployments appsv1.DeploymentList
-	check(t, s.Client.List(t.Context(), &deployments, client.InNamespace(namespace)))
+	must.Do(t, s.Client.List(t.Context(), &deployments, client.InNamespace(namespace)))
 	for _, deployment := range deployments.Items {
 		for i := range *deployment.Spec.Replicas {
 			s.replicas = append(s.replicas, s.run(t, deployment.Spec.Template, nodes[i]))
@@ -126,7 +127,7 @@ func (s *site) startAgents(t *testing.T) {
 // refusals returns the requests that the API server has forbidden since the last call.
 func (s *site) refusals(t *testing.T) []string {
 	log, err := os.ReadFile(s.auditLog)
-	check(t, err)
+	must.Do(t, err)
 	log = log[s.audited : bytes.LastIndexByte(log, '\n')+1]
 	s.audited += len(log)
 	var refused []string
@@ -139,7 +140,7 @@ func (s *site) refusals(t *testing.T) []string {
 				Message string
 			}
 		}
-		check(t, json.Unmarshal(line, &event))
+		must.Do(t, json.Unmarshal(line, &event))
 		if event.ResponseStatus.Code == http.StatusForbidden {
 			refused = append(refused, fmt.Sprintln(event.User.Username, event.Verb, event.RequestURI, event.ResponseStatus.Message))
 		}
@@ -172,7 +173,7 @@ func (s *site) await(t *testing.T, object client.Object, what string, done func(
 func (s *site) create(t *testing.T, objects ...client.Object) {
 	t.Helper()
 	for _, object := range objects {
-		check(t, s.Client.Create(t.Context(), object))
+		must.Do(t, s.Client.Create(t.Context(), object))
 	}
 }
 
@@ -180,7 +181,7 @@ func (s *site) create(t *testing.T, objects ...client.Object) {
 func (s *site) remove(t *testing.T, objects ...client.Object) {
 	t.Helper()
 	for _, object := range objects {
-		check(t, s.Client.Delete(t.Context(), object))
+		must.Do(t, s.Client.Delete(t.Context(), object))
 	}
 	s.awaitGone(t, objects...)
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
@@ -59,7 +60,7 @@ func (s *site) discard(t *testing.T, w *workload) {
 	t.Helper()
 	disk := s.onNode(w.pod.Spec.NodeName, "/var/lib/stowage/volumes/"+w.claim.Spec.VolumeName)
 	_, err := os.Stat(disk)
-	check(t, err)
+	must.Do(t, err)
 	s.remove(t, w.claim, w.pod)
 	s.awaitGone(t, w.volume())
 	if _, err := os.Stat(disk); !os.IsNotExist(err) {
@@ -68,7 +69,7 @@ func (s *site) discard(t *testing.T, w *workload) {
 }
 
 func (w *workload) write(t *testing.T, text string) {
-	check(t, os.WriteFile(filepath.Join(w.path, "file"), []byte(text), 0o600))
+	must.Do(t, os.WriteFile(filepath.Join(w.path, "file"), []byte(text), 0o600))
 }
 
 func (w *workload) require(t *testing.T, want string) {
@@ -84,7 +85,7 @@ func (s *site) exerciseVolume(t *testing.T) {
 
 	before := w.claim.DeepCopy()
 	w.claim.Spec.Resources.Requests = testhost.Size(2 * size)
-	check(t, s.Client.Patch(t.Context(), w.claim, client.MergeFrom(before)))
+	must.Do(t, s.Client.Patch(t.Context(), w.claim, client.MergeFrom(before)))
 	volume := w.volume()
 	s.await(t, volume, "grow", func() bool { return volume.Spec.Capacity.Storage().Value() == 2*size })
 	// Root may lack the capability to grow ext4 while it is mounted.

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -36,13 +37,13 @@ func TestDownCleansUpAfterAnUpThatDidNotFinish(t *testing.T) {
 		}
 
 		scheduler := filepath.Join(b.bin, "kube-scheduler")
-		must(t, os.Rename(scheduler, scheduler+".real"))
-		must(t, os.WriteFile(scheduler, []byte("#!/bin/sh\necho out of order\nexit 1\n"), 0o755))
+		must.Do(t, os.Rename(scheduler, scheduler+".real"))
+		must.Do(t, os.WriteFile(scheduler, []byte("#!/bin/sh\necho out of order\nexit 1\n"), 0o755))
 		b.refuse(t, "", []string{"up", "--example"}, "kube-scheduler stopped", "out of order")
 		b.stowage(t, "down")
 		b.assertNothingLeft(t)
 
-		must(t, os.Rename(scheduler+".real", scheduler))
+		must.Do(t, os.Rename(scheduler+".real", scheduler))
 		b.stowage(t, "up", "--example")
 		mountedNow(t, b, "app", 1)
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -55,12 +56,12 @@ func newBox(t *testing.T, u user) *box {
 	}
 	// The name has a space because mountinfo escapes it and a shell splits at it.
 	home, err := os.MkdirTemp("", "stowage e2e-")
-	must(t, err)
+	must.Do(t, err)
 	b := &box{user: u, home: home, bin: filepath.Join(home, "bin"), dir: filepath.Join(home, ".local", "state", "stowage", "sandbox")}
-	must(t, os.Mkdir(b.bin, 0o755))
+	must.Do(t, os.Mkdir(b.bin, 0o755))
 	if u == ordinary && os.Geteuid() == 0 {
 		b.credential = &syscall.Credential{Uid: nobody, Gid: nobody}
-		must(t, os.Chown(home, nobody, nobody))
+		must.Do(t, os.Chown(home, nobody, nobody))
 	}
 	// The checkout and the cache may be closed to the user.
 	install(t, testenv.Binary(t), filepath.Join(b.bin, "stowage"))
@@ -74,7 +75,7 @@ func newBox(t *testing.T, u user) *box {
 		}
 		b.stowage(t, "down", "--purge")
 		if b.assertNothingLeft(t) {
-			must(t, os.RemoveAll(home))
+			must.Do(t, os.RemoveAll(home))
 		}
 	})
 	return b
@@ -83,9 +84,9 @@ func newBox(t *testing.T, u user) *box {
 func install(t *testing.T, from, to string) {
 	t.Helper()
 	from, err := filepath.EvalSymlinks(from)
-	must(t, err)
+	must.Do(t, err)
 	if os.Link(from, to) != nil {
-		must(t, exec.Command("cp", "--", from, to).Run())
+		must.Do(t, exec.Command("cp", "--", from, to).Run())
 	}
 }
 
@@ -172,7 +173,7 @@ type (
 func (b *box) status(t *testing.T) boxStatus {
 	t.Helper()
 	var status boxStatus
-	must(t, json.Unmarshal([]byte(b.stowage(t, "status", "-o", "json")), &status))
+	must.Do(t, json.Unmarshal([]byte(b.stowage(t, "status", "-o", "json")), &status))
 	return status
 }
 
@@ -209,7 +210,7 @@ func (b *box) leftovers(t *testing.T) []string {
 	var left []string
 	for _, pattern := range []string{"/proc/[0-9]*/cmdline", "/sys/block/loop*/loop/backing_file"} {
 		files, err := filepath.Glob(pattern)
-		must(t, err)
+		must.Do(t, err)
 		for _, file := range files {
 			if text, _ := os.ReadFile(file); strings.Contains(string(text), b.dir) {
 				left = append(left, fmt.Sprintf("%s: %q", file, text))
@@ -217,7 +218,7 @@ func (b *box) leftovers(t *testing.T) []string {
 		}
 	}
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(b.home))
-	must(t, err)
+	must.Do(t, err)
 	for _, mount := range mounts {
 		left = append(left, "mount "+mount.Mountpoint)
 	}
@@ -246,12 +247,5 @@ func contains(t *testing.T, text string, want ...string) {
 		if !strings.Contains(text, part) {
 			t.Errorf("%q is not in:\n%s", part, text)
 		}
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

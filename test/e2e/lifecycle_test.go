@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -56,10 +57,10 @@ func noise(seed string, length int) []byte {
 func assertChecksum(t *testing.T, path string, want []byte) {
 	t.Helper()
 	file, err := os.Open(path)
-	must(t, err)
+	must.Do(t, err)
 	sum := sha256.New()
 	_, err = io.CopyN(sum, file, int64(len(want)))
-	must(t, errors.Join(err, file.Close()))
+	must.Do(t, errors.Join(err, file.Close()))
 	if wantSum := sha256.Sum256(want); !bytes.Equal(sum.Sum(nil), wantSum[:]) {
 		t.Errorf("%s has checksum %x, want %x", path, sum.Sum(nil), wantSum)
 	}
@@ -68,7 +69,7 @@ func assertChecksum(t *testing.T, path string, want []byte) {
 func filesystemBytes(t *testing.T, path string) int64 {
 	t.Helper()
 	var stat syscall.Statfs_t
-	must(t, syscall.Statfs(path, &stat))
+	must.Do(t, syscall.Statfs(path, &stat))
 	return int64(stat.Blocks) * stat.Bsize
 }
 
@@ -100,8 +101,8 @@ func growAndClone(t *testing.T, b *box) {
 	b.write(t, filepath.Join(dir, "file"), string(data))
 	// An open file shows that the volume is not unmounted on the way.
 	open, err := os.Open(filepath.Join(dir, "file"))
-	must(t, err)
-	defer func() { must(t, open.Close()) }()
+	must.Do(t, err)
+	defer func() { must.Do(t, open.Close()) }()
 	before := filesystemBytes(t, dir)
 
 	b.requestSize(t, "grows", "400Mi")
@@ -135,7 +136,7 @@ func snapshotAndRestore(t *testing.T, b *box) {
 		return err
 	}
 	for range ring {
-		must(t, write())
+		must.Do(t, write())
 	}
 	ended := make(chan error, 1)
 	go func() {
@@ -150,10 +151,10 @@ func snapshotAndRestore(t *testing.T, b *box) {
 	before := written.Load()
 	source := b.takeSnapshot(t, "journal")
 	stop.Store(true)
-	must(t, <-ended)
+	must.Do(t, <-ended)
 	after := written.Load()
 	for range ring {
-		must(t, write())
+		must.Do(t, write())
 	}
 
 	b.up(t, sizedClaim("restored", "64Mi", source)+pod("restored", "restored"))
@@ -162,10 +163,10 @@ func snapshotAndRestore(t *testing.T, b *box) {
 	for i := range ring {
 		path := filepath.Join(restored, strconv.Itoa(i))
 		data, err := os.ReadFile(path)
-		must(t, err)
+		must.Do(t, err)
 		var n int64
 		_, err = fmt.Sscanln(string(data), &n)
-		must(t, err)
+		must.Do(t, err)
 		assertChecksum(t, path, record(n))
 		oldest, newest = min(oldest, n), max(newest, n)
 	}

@@ -13,13 +13,14 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestQuickStart(t *testing.T) {
 	asEachUser(t, func(t *testing.T, b *box) {
 		example, err := os.ReadFile(filepath.Join(testenv.Root(t), "examples", "quickstart.yaml"))
-		must(t, err)
+		must.Do(t, err)
 		b.write(t, "quickstart.yaml", string(example))
 		output := b.stowage(t, "up", "-f", "quickstart.yaml")
 
@@ -43,7 +44,7 @@ func TestQuickStart(t *testing.T) {
 			if err == nil || !strings.Contains(output, "No space left on device") {
 				t.Errorf("writing past the size gave %v\n%s", err, output)
 			}
-			must(t, os.Remove(big))
+			must.Do(t, os.Remove(big))
 		} else {
 			contains(t, output, "sizes are not enforced")
 		}
@@ -53,9 +54,9 @@ func TestQuickStart(t *testing.T) {
 
 		if b.user == root {
 			open, err := os.Open(file)
-			must(t, err)
+			must.Do(t, err)
 			b.refuse(t, "", []string{"down", "--purge"}, "busy", "its data is kept")
-			must(t, open.Close())
+			must.Do(t, open.Close())
 			b.assertHolds(t, file, "still here")
 		}
 		b.stowage(t, "down")
@@ -68,7 +69,7 @@ func TestQuickStart(t *testing.T) {
 		b.assertHolds(t, file, "still here")
 
 		// A crash of the whole sandbox leaves its mounts behind for down.
-		must(t, syscall.Kill(b.status(t).Processes[0].PID, syscall.SIGKILL))
+		must.Do(t, syscall.Kill(b.status(t).Processes[0].PID, syscall.SIGKILL))
 		b.write(t, filepath.Join(b.dir, "mine.txt"), "the user's")
 		b.stowage(t, "down", "--purge")
 		b.assertNothingLeft(t)
@@ -82,10 +83,10 @@ func TestQuickStart(t *testing.T) {
 func assertPrivate(t *testing.T, b *box) {
 	t.Helper()
 	entries, err := os.ReadDir(b.dir)
-	must(t, err)
+	must.Do(t, err)
 	for _, entry := range entries {
 		info, err := entry.Info()
-		must(t, err)
+		must.Do(t, err)
 		closed := fs.FileMode(0o077)
 		if entry.Name() == "node" {
 			closed = 0o066 // A workload's user may pass through to its own volumes.
@@ -98,17 +99,17 @@ func assertPrivate(t *testing.T, b *box) {
 	owner := map[string]string{}
 	for _, process := range b.status(t).Processes {
 		proc, err := procfs.NewProc(process.PID)
-		must(t, err)
+		must.Do(t, err)
 		targets, err := proc.FileDescriptorTargets()
-		must(t, err)
+		must.Do(t, err)
 		for _, target := range targets {
 			owner[target] = process.Name
 		}
 	}
 	proc, err := procfs.NewDefaultFS()
-	must(t, err)
+	must.Do(t, err)
 	v4, err := proc.NetTCP() //nolint:staticcheck // The file is slow on a busy host, but right.
-	must(t, err)
+	must.Do(t, err)
 	v6, _ := proc.NetTCP6() //nolint:staticcheck // The kernel may have no IPv6.
 	const listening = 10
 	ports := 0

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -108,7 +109,7 @@ spec:
 
 func storeFiles(t *testing.T, b *box, handle string) (files []string) {
 	t.Helper()
-	must(t, filepath.WalkDir(filepath.Join(b.dir, "store"), func(path string, _ fs.DirEntry, err error) error {
+	must.Do(t, filepath.WalkDir(filepath.Join(b.dir, "store"), func(path string, _ fs.DirEntry, err error) error {
 		if strings.Contains(path, handle) {
 			files = append(files, path)
 		}
@@ -233,7 +234,7 @@ func killedServers(t *testing.T, b *box) {
 	killed := map[int]bool{0: true}
 	for _, process := range b.status(t).Processes {
 		if process.Name == "driver" || process.Name == "node" || process.Name == "controller" {
-			must(t, syscall.Kill(process.PID, syscall.SIGKILL))
+			must.Do(t, syscall.Kill(process.PID, syscall.SIGKILL))
 			killed[process.PID] = true
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -27,7 +28,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 func TestBuildsStampTheirVersion(t *testing.T) {
 	for _, name := range []string{".goreleaser.yaml", "Dockerfile"} {
 		content, err := os.ReadFile(filepath.Join(testenv.Root(t), name))
-		check(t, err)
+		must.Do(t, err)
 		stamp := regexp.MustCompile(`-X \S+=`).Find(content)
 		if got := run(t, ".", "go", "run", "-ldflags="+string(stamp)+"v1.2.3", "./testdata/version"); got != "v1.2.3" {
 			t.Errorf("with the flags of %s the version is %q, want v1.2.3", name, got)
@@ -41,9 +42,9 @@ func TestArchiveRunsTheQuickStart(t *testing.T) {
 	}
 	dir := filepath.Join(testenv.Root(t), "dist")
 	content, err := os.ReadFile(filepath.Join(dir, "metadata.json"))
-	check(t, err)
+	must.Do(t, err)
 	var release struct{ Version string }
-	check(t, json.Unmarshal(content, &release))
+	must.Do(t, json.Unmarshal(content, &release))
 
 	unpacked := t.TempDir()
 	run(t, unpacked, "tar", "-xzf", filepath.Join(dir, "stowage_"+release.Version+"_linux_"+runtime.GOARCH+".tar.gz"))
@@ -66,7 +67,7 @@ func TestCloneRunsTheQuickStart(t *testing.T) {
 	source, binary := t.TempDir(), filepath.Join(t.TempDir(), "stowage")
 	run(t, source, "git", "clone", "--quiet", "file://"+testenv.Root(t), ".")
 	run(t, source, "go", "build", "-o", binary, "./cmd/stowage")
-	check(t, os.RemoveAll(source))
+	must.Do(t, os.RemoveAll(source))
 	quickStart(t, binary)
 }
 
@@ -86,11 +87,11 @@ func quickStart(t *testing.T, binary string) {
 	var status struct {
 		Volumes []struct{ State, Path string }
 	}
-	check(t, json.Unmarshal([]byte(run(t, empty, binary, "status", "-o", "json", "--dir", sandbox)), &status))
+	must.Do(t, json.Unmarshal([]byte(run(t, empty, binary, "status", "-o", "json", "--dir", sandbox)), &status))
 	if len(status.Volumes) != 1 || status.Volumes[0].State != "Mounted" {
 		t.Fatalf("the volumes are %+v, want one that is mounted", status.Volumes)
 	}
-	check(t, os.WriteFile(filepath.Join(status.Volumes[0].Path, "hello"), []byte("hello"), 0o600))
+	must.Do(t, os.WriteFile(filepath.Join(status.Volumes[0].Path, "hello"), []byte("hello"), 0o600))
 }
 
 func run(t *testing.T, dir, program string, args ...string) string {
@@ -103,11 +104,4 @@ func run(t *testing.T, dir, program string, args ...string) string {
 		t.Fatalf("%s: %v\n%s%s", cmd, err, output, stderr.String())
 	}
 	return string(output)
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -17,15 +17,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // tripEveryCheck does on purpose what each check is there to find, in a world that has just passed them all.
 func tripEveryCheck(t *testing.T, user *tenant) {
 	ctx, class := t.Context(), user.classes[0]
-	check(t, user.open(ctx, contents{class: class, size: class.bytes}, nil))
+	must.Do(t, user.open(ctx, contents{class: class, size: class.bytes}, nil))
 	v := user.volumes[0]
-	check(t, user.takeSnapshot(ctx, v))
+	must.Do(t, user.takeSnapshot(ctx, v))
 	tripContents(t, user, v)
 	tripSharing(t, user, v)
 	tripLeaks(t, user.world, v.node)
@@ -56,40 +57,40 @@ func tripContents(t *testing.T, user *tenant, v *volume) {
 		{"never wrote", func(_ string, file *os.File) error { return writeAt(file, end+100, 1) }},
 		{"DATA EXPOSED: it holds [", func(path string, _ *os.File) error { return os.Mkdir(filepath.Join(path, "theirs"), 0o700) }},
 	} {
-		check(t, user.use(ctx, v, harm.do))
-		check(t, mentions(user.verify(ctx, v), harm.finding))
-		check(t, user.use(ctx, v, func(path string, file *os.File) error {
+		must.Do(t, user.use(ctx, v, harm.do))
+		must.Do(t, mentions(user.verify(ctx, v), harm.finding))
+		must.Do(t, user.use(ctx, v, func(path string, file *os.File) error {
 			return errors.Join(writeAt(file, 0, v.data...), file.Truncate(end), os.RemoveAll(filepath.Join(path, "theirs")))
 		}))
-		check(t, user.verify(ctx, v))
+		must.Do(t, user.verify(ctx, v))
 	}
 	v.usable += growth / 2
-	check(t, mentions(user.verify(ctx, v), "it offers"))
+	must.Do(t, mentions(user.verify(ctx, v), "it offers"))
 }
 
 // tripSharing offers a volume's disk to a second claim.
 func tripSharing(t *testing.T, user *tenant, v *volume) {
 	ctx, twin := t.Context(), &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: v.claim.Spec.VolumeName}}
-	check(t, user.await(ctx, twin, "be read", func() bool { return true }))
+	must.Do(t, user.await(ctx, twin, "be read", func() bool { return true }))
 	twin.ObjectMeta, twin.Spec.ClaimRef = metav1.ObjectMeta{Name: "twin"}, nil
 	twin.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	claim := user.newClaim(v.contents, nil)
 	claim.Spec.VolumeName = twin.Name
-	check(t, errors.Join(user.create(ctx, twin), user.create(ctx, claim)))
+	must.Do(t, errors.Join(user.create(ctx, twin), user.create(ctx, claim)))
 	_, err := user.awaitBinding(ctx, claim)
-	check(t, mentions(err, "is shared"))
+	must.Do(t, mentions(err, "is shared"))
 }
 
 // tripLeaks counts on a volume, a pod and a snapshot being there, and adds what is left only by a fault.
 func tripLeaks(t *testing.T, w *world, n *node) {
-	check(t, os.Mkdir(filepath.Join(n.store, "scratch", "draft"), 0o700))
-	check(t, w.Client.Create(t.Context(), &corev1.ConfigMap{
+	must.Do(t, os.Mkdir(filepath.Join(n.store, "scratch", "draft"), 0o700))
+	must.Do(t, w.Client.Create(t.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "journal", Labels: map[string]string{journalLabel: "other"}},
 		Data:       map[string]string{"order": "{}"},
 	}))
 	control, err := os.Open("/dev/loop-control")
-	check(t, err)
-	defer func() { check(t, control.Close()) }()
+	must.Do(t, err)
+	defer func() { must.Do(t, control.Close()) }()
 	number := firstOwnDevice
 	testenv.Eventually(t, "a loop device", func() error {
 		number++
@@ -97,7 +98,7 @@ func tripLeaks(t *testing.T, w *world, n *node) {
 	})
 	leaks := w.leaks(t.Context())
 	testenv.Eventually(t, "the loop device to go", func() error { return unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number) })
-	check(t, mentions(leaks,
+	must.Do(t, mentions(leaks,
 		"Pod claim-0 is left", "PersistentVolumeClaim claim-0 is left", "PersistentVolume pvc-", "VolumeSnapshot snapshot-", "VolumeSnapshotContent ",
 		"orders are open", "store/volumes holds", "store/snapshots holds", "store/scratch holds",
 		"state/pods holds", "state/records holds", "state/staging holds", "state/volumes holds", "the agent of "+n.name,
@@ -107,18 +108,18 @@ func tripLeaks(t *testing.T, w *world, n *node) {
 // tripGrowth keeps connections open, each of which costs a server a file and a goroutine.
 func tripGrowth(t *testing.T, w *world) {
 	before, err := w.footprints()
-	check(t, err)
+	must.Do(t, err)
 	var findings []string
 	for _, p := range w.processes {
 		address, err := url.Parse(p.metrics)
-		check(t, err)
+		must.Do(t, err)
 		// What the tenant has just set going may end meanwhile.
 		for range 4 * goroutineSlack {
 			conn, err := net.Dial("tcp", address.Host)
-			check(t, err)
-			t.Cleanup(func() { check(t, conn.Close()) })
+			must.Do(t, err)
+			t.Cleanup(func() { must.Do(t, conn.Close()) })
 			_, err = io.WriteString(conn, "GET /none HTTP/1.1\r\nHost: soak\r\n\r\n")
-			check(t, err)
+			must.Do(t, err)
 		}
 		// Nothing that a test can ask for makes a heap grow, so this one is said to have been smaller.
 		was := before[p.role]

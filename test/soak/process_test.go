@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
@@ -44,7 +45,7 @@ func supervise(t *testing.T, w *world, role, place string, args ...string) *proc
 		}
 		return err
 	}
-	check(t, start())
+	must.Do(t, start())
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var supervisor sync.WaitGroup

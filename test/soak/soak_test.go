@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -45,7 +46,7 @@ func TestDataOutlivesEveryFault(t *testing.T) {
 	// The first round fills the caches and pools that the second must not outgrow.
 	churn(t, w, all, func(ctx context.Context) { w.annoy(ctx, t, *duration/10) })
 	before, err := w.footprints()
-	check(t, err)
+	must.Do(t, err)
 	churn(t, w, all, func(ctx context.Context) { w.annoy(ctx, t, *duration*2/10) })
 	w.requireFlat(t, before)
 
@@ -90,12 +91,5 @@ func (c *counts) report(t *testing.T) {
 	defer c.mu.Unlock()
 	for _, what := range slices.Sorted(maps.Keys(c.of)) {
 		t.Logf("%12d  %s", c.of[what], what)
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

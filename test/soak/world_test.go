@@ -17,6 +17,7 @@ import (
 	"github.com/stowage/stowage/internal/driver"
 	snapshotrules "github.com/stowage/stowage/internal/rules/snapshot"
 	"github.com/stowage/stowage/internal/snapshotcrd"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
@@ -88,12 +89,12 @@ func (n *node) powerOff(t *testing.T) {
 }
 
 func (w *world) install(t *testing.T) {
-	check(t, snapshotcrd.Install(t.Context(), w.Config))
-	check(t, w.Client.Create(t.Context(), &storagev1.CSIDriver{
+	must.Do(t, snapshotcrd.Install(t.Context(), w.Config))
+	must.Do(t, w.Client.Create(t.Context(), &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: driver.Name},
 		Spec:       storagev1.CSIDriverSpec{AttachRequired: ptr.To(false), PodInfoOnMount: ptr.To(true), StorageCapacity: ptr.To(true)},
 	}))
-	check(t, w.Client.Create(t.Context(), &snapshotv1.VolumeSnapshotClass{
+	must.Do(t, w.Client.Create(t.Context(), &snapshotv1.VolumeSnapshotClass{
 		ObjectMeta: metav1.ObjectMeta{Name: "default", Annotations: map[string]string{snapshotrules.DefaultClassAnnotation: "true"}},
 		Driver:     driver.Name, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete,
 	}))
@@ -109,7 +110,7 @@ func (w *world) install(t *testing.T) {
 		t.Log("leaving out xfs, because xfsprogs is not installed")
 	}
 	for _, c := range w.classes {
-		check(t, w.Client.Create(t.Context(), &storagev1.StorageClass{
+		must.Do(t, w.Client.Create(t.Context(), &storagev1.StorageClass{
 			ObjectMeta:  metav1.ObjectMeta{Name: c.name},
 			Provisioner: driver.Name, Parameters: c.parameters, AllowVolumeExpansion: ptr.To(true),
 		}))

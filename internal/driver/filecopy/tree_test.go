@@ -14,19 +14,14 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/stowage/stowage/internal/testkit/must"
+)
 
 func describe(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	found := map[string]string{}
-	must(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+	must.Do(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 		if err != nil {
 			return err
 		}
@@ -49,9 +44,9 @@ func describe(t *testing.T, dir string) map[string]string {
 func TestATreeIsCopiedFaithfully(t *testing.T) {
 	from, to, outside := t.TempDir(), t.TempDir(), t.TempDir()
 	sparse, err := os.Create(from + "/sparse")
-	must(t, err)
+	must.Do(t, err)
 	_, err = sparse.WriteAt([]byte("middle"), 8<<20)
-	must(t, errors.Join(err, sparse.Truncate(16<<20), sparse.Close(),
+	must.Do(t, errors.Join(err, sparse.Truncate(16<<20), sparse.Close(),
 		os.MkdirAll(from+"/a/b", 0o750),
 		os.WriteFile(from+"/a/b/not utf-8 \xff", []byte("data"), 0o640),
 		os.WriteFile(from+"/program", []byte("program"), 0o600),
@@ -62,25 +57,25 @@ func TestATreeIsCopiedFaithfully(t *testing.T) {
 		unix.Mkfifo(from+"/pipe", 0o620),
 	))
 	if err := unix.Setxattr(from+"/program", "user.colour", []byte("red"), 0); !errors.Is(err, unix.ENOTSUP) {
-		must(t, err)
+		must.Do(t, err)
 	}
 	if os.Geteuid() == 0 {
-		must(t, errors.Join(os.Chown(from+"/program", 12, 34), os.Lchown(from+"/out", 56, 78)))
+		must.Do(t, errors.Join(os.Chown(from+"/program", 12, 34), os.Lchown(from+"/out", 56, 78)))
 	}
-	must(t, errors.Join(os.Chmod(from+"/program", 0o555|fs.ModeSetuid), os.Chmod(from+"/a", 0o770|fs.ModeSetgid|fs.ModeSticky)))
+	must.Do(t, errors.Join(os.Chmod(from+"/program", 0o555|fs.ModeSetuid), os.Chmod(from+"/a", 0o770|fs.ModeSetgid|fs.ModeSticky)))
 	untouched := describe(t, outside)
 
 	src, err := os.OpenRoot(from)
-	must(t, err)
+	must.Do(t, err)
 	dst, err := os.OpenRoot(to)
-	must(t, err)
-	must(t, errors.Join(Tree(t.Context(), dst, src), src.Close(), dst.Close()))
+	must.Do(t, err)
+	must.Do(t, errors.Join(Tree(t.Context(), dst, src), src.Close(), dst.Close()))
 
 	if diff := cmp.Diff(describe(t, from), describe(t, to)) + cmp.Diff(untouched, describe(t, outside)); diff != "" {
 		t.Error(diff)
 	}
 	var st unix.Stat_t
-	if must(t, unix.Stat(to+"/sparse", &st)); st.Blocks*512 > 1<<20 {
+	if must.Do(t, unix.Stat(to+"/sparse", &st)); st.Blocks*512 > 1<<20 {
 		t.Errorf("the sparse file now takes %d blocks", st.Blocks)
 	}
 }

@@ -21,18 +21,12 @@ import (
 	"github.com/stowage/stowage/internal/driver/fsck"
 	"github.com/stowage/stowage/internal/driver/store"
 	"github.com/stowage/stowage/internal/snapshotcrd"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) { testcluster.Main(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 var (
 	size     = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Mi")}
@@ -75,7 +69,7 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	findings := func() map[string]string {
 		t.Helper()
 		var report fsck.Report
-		must(t, json.Unmarshal([]byte(run(1, "", "-o", "json")), &report))
+		must.Do(t, json.Unmarshal([]byte(run(1, "", "-o", "json")), &report))
 		found := map[string]string{}
 		for _, f := range report.Findings {
 			found[f.Kind+" "+f.ID] += f.Problem
@@ -85,21 +79,21 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	run(2, "no such file")
 
 	st, err := store.Open(root, store.Directory, "here")
-	must(t, err)
+	must.Do(t, err)
 	run(0, "agree") // The cluster has no snapshot API yet.
-	must(t, snapshotcrd.Install(ctx, cluster.Config))
+	must.Do(t, snapshotcrd.Install(ctx, cluster.Config))
 
 	claim := func(name, volumeName string) string {
 		c := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: readOnce, Resources: corev1.VolumeResourceRequirements{Requests: size}, VolumeName: volumeName,
 		}}
-		must(t, cluster.Client.Create(ctx, c))
+		must.Do(t, cluster.Client.Create(ctx, c))
 		return "pvc-" + string(c.UID)
 	}
 	add := func(kind store.Kind, record store.Record) *store.Entry {
 		record.Size = 1 << 20
 		e, err := st.Create(kind, record, func(e *store.Entry) error { return os.Mkdir(e.Tree(), 0o700) })
-		must(t, err)
+		must.Do(t, err)
 		return e
 	}
 	lost := claim("lost", "deleted-volume")
@@ -110,15 +104,15 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	add(store.Volume, store.Record{Name: "inline-left", Inline: true, Targets: []store.Target{{Path: dir + "/gone"}}})
 	add(store.Snapshot, store.Record{Name: "kept"})
 	add(store.Snapshot, store.Record{Name: "stray"})
-	must(t, errors.Join(
+	must.Do(t, errors.Join(
 		os.Remove(add(store.Volume, store.Record{Name: "hollow"}).Tree()),
 		os.WriteFile(add(store.Volume, store.Record{Name: "torn"}).Dir+"/record.json", []byte("{"), 0o600),
 		st.Close(),
 	))
 	for handle, node := range map[string]string{"sound": "here", "moved": "there", "hollow": "here", "torn": "here", "absent": "here", "remote": "there"} {
-		must(t, cluster.Client.Create(ctx, volume(driver.Name, handle, node)))
+		must.Do(t, cluster.Client.Create(ctx, volume(driver.Name, handle, node)))
 	}
-	must(t, cluster.Client.Create(ctx, volume("other.example", "orphan", "here")))
+	must.Do(t, cluster.Client.Create(ctx, volume("other.example", "orphan", "here")))
 	for _, handle := range []string{"kept", "vanished"} {
 		testenv.Eventually(t, "create a content", func() error { return cluster.Client.Create(ctx, content(handle)) })
 	}

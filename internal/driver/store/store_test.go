@@ -11,28 +11,23 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/stowage/stowage/internal/testkit/must"
+)
 
 func open(t *testing.T, dir string) *Store {
 	t.Helper()
 	s, err := Open(dir, Directory, "node")
-	must(t, err)
-	t.Cleanup(func() { must(t, s.Close()) })
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, s.Close()) })
 	return s
 }
 
 func TestOthersCanPassThroughANewStoreAndReachNothingInIt(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o022))
 	s := open(t, filepath.Join(t.TempDir(), "store"))
-	must(t, s.KeepSpare())
-	must(t, filepath.Walk(s.Root, func(path string, info fs.FileInfo, err error) error {
+	must.Do(t, s.KeepSpare())
+	must.Do(t, filepath.Walk(s.Root, func(path string, info fs.FileInfo, err error) error {
 		want := fs.FileMode(0)
 		if path == s.Root {
 			want = 0o011
@@ -55,7 +50,7 @@ func TestADirectoryThatIsNotOursIsRefusedAndKept(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		precious := filepath.Join(dir, scratchDir, "precious")
-		must(t, errors.Join(os.MkdirAll(precious, 0o700), prepare(dir)))
+		must.Do(t, errors.Join(os.MkdirAll(precious, 0o700), prepare(dir)))
 		if _, err := Open(dir, Directory, "node"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -75,9 +70,9 @@ func TestADamagedEntryIsNeitherAbsentNorReplaced(t *testing.T) {
 		return s.Create(Volume, Record{Name: name, Size: 1}, func(e *Entry) error { return os.Mkdir(e.Tree(), 0o700) })
 	}
 	_, err := create("sound")
-	must(t, err)
+	must.Do(t, err)
 	e, err := create("damaged")
-	must(t, errors.Join(err, os.Remove(filepath.Join(e.Dir, recordFile))))
+	must.Do(t, errors.Join(err, os.Remove(filepath.Join(e.Dir, recordFile))))
 
 	if _, err := s.Get(Volume, e.ID); err == nil || errors.Is(err, ErrNotFound) {
 		t.Errorf("Get: %v", err)
@@ -92,7 +87,7 @@ func TestADamagedEntryIsNeitherAbsentNorReplaced(t *testing.T) {
 
 func TestAStoreThatIsGoneDoesNotCallItsVolumesDeleted(t *testing.T) {
 	s := open(t, t.TempDir())
-	must(t, os.RemoveAll(s.Root))
+	must.Do(t, os.RemoveAll(s.Root))
 	if _, err := s.Get(Volume, "data"); err == nil || errors.Is(err, ErrNotFound) {
 		t.Errorf("Get: %v", err)
 	}

@@ -13,25 +13,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/host/remove"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // inTree moves to a new directory that holds these files.
 func inTree(t *testing.T, files ...string) {
 	t.Helper()
 	t.Chdir(t.TempDir())
 	for _, name := range files {
-		must(t, os.MkdirAll(filepath.Dir(name), 0o755))
-		must(t, os.WriteFile(name, []byte("data"), 0o644))
+		must.Do(t, os.MkdirAll(filepath.Dir(name), 0o755))
+		must.Do(t, os.WriteFile(name, []byte("data"), 0o644))
 	}
 }
 
@@ -45,17 +39,17 @@ func wantPresent(t *testing.T, path string, want bool) {
 func bind(t *testing.T, source, target string) {
 	t.Helper()
 	target, err := filepath.Abs(target)
-	must(t, err)
-	must(t, unix.Mount(source, target, "", unix.MS_BIND, ""))
-	t.Cleanup(func() { must(t, unix.Unmount(target, 0)) })
+	must.Do(t, err)
+	must.Do(t, unix.Mount(source, target, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { must.Do(t, unix.Unmount(target, 0)) })
 }
 
 func TestATreeGoesAndWhatItLinksToStays(t *testing.T) {
 	inTree(t, "tree/a/b/file", "tree/tree/file", "other/file")
-	must(t, os.Symlink("../../other", "tree/a/link"))
-	must(t, os.Symlink("other", "link"))
+	must.Do(t, os.Symlink("../../other", "tree/a/link"))
+	must.Do(t, os.Symlink("other", "link"))
 	for _, path := range []string{"tree/", "link/", "tree", "absent/too"} {
-		must(t, remove.Tree(path))
+		must.Do(t, remove.Tree(path))
 		wantPresent(t, filepath.Clean(path), false)
 	}
 	wantPresent(t, "other/file", true)
@@ -63,8 +57,8 @@ func TestATreeGoesAndWhatItLinksToStays(t *testing.T) {
 
 func TestDirectoriesThatShutOutTheirOwnerGo(t *testing.T) {
 	inTree(t, "tree/readonly/file", "tree/closed/inner/file")
-	must(t, os.Chmod("tree/readonly", 0o555))
-	must(t, os.Chmod("tree/closed", 0))
+	must.Do(t, os.Chmod("tree/readonly", 0o555))
+	must.Do(t, os.Chmod("tree/closed", 0))
 	done := make(chan error)
 	go func() {
 		// Without capabilities root is an ordinary owner. The thread ends with the goroutine.
@@ -72,14 +66,14 @@ func TestDirectoriesThatShutOutTheirOwnerGo(t *testing.T) {
 		var none [2]unix.CapUserData
 		done <- errors.Join(unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]), remove.Tree("tree"))
 	}()
-	must(t, <-done)
+	must.Do(t, <-done)
 	wantPresent(t, "tree", false)
 }
 
 func TestANameDoesNotLeadOutOfItsDirectory(t *testing.T) {
 	inTree(t, "top/real/inner/file", "outside/inner/file")
-	must(t, os.Symlink("../outside", "top/out"))
-	must(t, os.Symlink("real", "top/in"))
+	must.Do(t, os.Symlink("../outside", "top/out"))
+	must.Do(t, os.Symlink("real", "top/in"))
 	for _, name := range []string{"", ".", "real/..", "..", "../outside", "out/inner"} {
 		if err := remove.TreeIn("top", name); err == nil {
 			t.Errorf("%q was accepted", name)
@@ -90,7 +84,7 @@ func TestANameDoesNotLeadOutOfItsDirectory(t *testing.T) {
 	}
 	wantPresent(t, "outside/inner/file", true)
 	wantPresent(t, "top/real/inner/file", true)
-	must(t, remove.TreeIn("top", "in/inner"))
+	must.Do(t, remove.TreeIn("top", "in/inner"))
 	wantPresent(t, "top/real/inner", false)
 }
 
@@ -99,7 +93,7 @@ func TestNothingGoesAcrossABindMountOfTheSameFilesystem(t *testing.T) {
 	for target, source := range map[string]string{"tree": "volume", "tree/a/b": "volume", "tree/a/b/file": "volume/file"} {
 		t.Run(target, func(t *testing.T) {
 			inTree(t, "tree/a/b/file", "tree2/file", "volume/file")
-			must(t, os.Symlink(".", "link"))
+			must.Do(t, os.Symlink(".", "link"))
 			bind(t, source, target)
 			for _, err := range []error{remove.RefuseMounts("link/tree"), remove.Tree("tree"), remove.MountPoint(target)} {
 				if !errors.Is(err, remove.ErrMounted) {
@@ -107,16 +101,16 @@ func TestNothingGoesAcrossABindMountOfTheSameFilesystem(t *testing.T) {
 				}
 			}
 			wantPresent(t, "volume/file", true)
-			must(t, remove.RefuseMounts("tree2"))
+			must.Do(t, remove.RefuseMounts("tree2"))
 		})
 	}
 }
 
 func TestOnlyAnEmptyMountPointGoes(t *testing.T) {
 	inTree(t, "full/file")
-	must(t, os.Mkdir("directory", 0o700))
-	must(t, os.WriteFile("file", nil, 0o600))
-	must(t, os.Symlink("directory", "link"))
+	must.Do(t, os.Mkdir("directory", 0o700))
+	must.Do(t, os.WriteFile("file", nil, 0o600))
+	must.Do(t, os.Symlink("directory", "link"))
 	for _, path := range []string{"full", "full/file", "link"} {
 		if err := remove.MountPoint(path); !errors.Is(err, remove.ErrOccupied) {
 			t.Errorf("%s: got %v, want ErrOccupied", path, err)
@@ -124,7 +118,7 @@ func TestOnlyAnEmptyMountPointGoes(t *testing.T) {
 		wantPresent(t, path, true)
 	}
 	for _, path := range []string{"directory", "file", "absent"} {
-		must(t, remove.MountPoint(path))
+		must.Do(t, remove.MountPoint(path))
 		wantPresent(t, path, false)
 	}
 }

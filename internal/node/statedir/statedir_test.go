@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/internal/rules/podvolumes"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 var mount = podvolumes.Mount{
@@ -19,29 +20,22 @@ var mount = podvolumes.Mount{
 	Kind: podvolumes.CSI, Driver: "disk.example.com", Handle: "disk", SubPaths: []podvolumes.SubPath{{Container: "db", Path: "wal"}},
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func open(t *testing.T) *Dir {
 	d, err := Open(t.TempDir(), "node")
-	must(t, err)
-	t.Cleanup(func() { must(t, d.Close()) })
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, d.Close()) })
 	return d
 }
 
 func TestARecordCutAtAnyByteIsDamagedButStillNamesItsVolume(t *testing.T) {
 	d := open(t)
-	must(t, d.Record(mount))
+	must.Do(t, d.Record(mount))
 	info, err := os.Stat(d.RecordFile(mount))
-	must(t, err)
+	must.Do(t, err)
 	for size := info.Size(); size >= 0; size-- {
-		must(t, os.Truncate(d.RecordFile(mount), size))
+		must.Do(t, os.Truncate(d.RecordFile(mount), size))
 		entries, err := d.Records()
-		must(t, err)
+		must.Do(t, err)
 		want, whole := mount, size == info.Size()
 		if !whole {
 			want = podvolumes.Mount{Pod: mount.Pod, Name: mount.Name, Volume: mount.Volume}
@@ -55,7 +49,7 @@ func TestARecordCutAtAnyByteIsDamagedButStillNamesItsVolume(t *testing.T) {
 func TestADirectoryThatIsNotOursIsRefused(t *testing.T) {
 	for text, file := range map[string]string{"format version 2": "state.json", "another program's": "pods"} {
 		root := t.TempDir()
-		must(t, os.WriteFile(filepath.Join(root, file), []byte(`{"version":2,"node":"node"}`), 0o600))
+		must.Do(t, os.WriteFile(filepath.Join(root, file), []byte(`{"version":2,"node":"node"}`), 0o600))
 		if _, err := Open(root, "node"); !strings.Contains(fmt.Sprint(err), text) {
 			t.Errorf("want %q, got %v", text, err)
 		}
@@ -64,13 +58,13 @@ func TestADirectoryThatIsNotOursIsRefused(t *testing.T) {
 
 func TestANameLeadsToOnePodUntilThatLetsGo(t *testing.T) {
 	d := open(t)
-	must(t, d.NamePod("old", "shop", "db"))
+	must.Do(t, d.NamePod("old", "shop", "db"))
 	if err := d.NamePod("new", "shop", "db"); !podvolumes.IsWaiting(err) {
 		t.Errorf("taking a name that is held: %v", err)
 	}
-	must(t, d.Unname("old", "shop", "db"))
-	must(t, d.NamePod("new", "shop", "db"))
-	must(t, d.RemovePod("old", "shop", "db"))
+	must.Do(t, d.Unname("old", "shop", "db"))
+	must.Do(t, d.NamePod("new", "shop", "db"))
+	must.Do(t, d.RemovePod("old", "shop", "db"))
 	if holder, _ := d.holder(d.Named("shop", "db")); holder != "new" {
 		t.Errorf("the name leads to %q", holder)
 	}
@@ -78,13 +72,13 @@ func TestANameLeadsToOnePodUntilThatLetsGo(t *testing.T) {
 
 func TestFilesWithNoRecordAreNeverDeleted(t *testing.T) {
 	d := open(t)
-	must(t, d.PreparePod(mount.Pod, podvolumes.Access{}))
-	must(t, os.WriteFile(d.Target(mount), []byte("data"), 0o600))
+	must.Do(t, d.PreparePod(mount.Pod, podvolumes.Access{}))
+	must.Do(t, os.WriteFile(d.Target(mount), []byte("data"), 0o600))
 	if err := d.RemovePod(mount.Pod, "shop", "db"); !strings.Contains(fmt.Sprint(err), "deletes none of it") {
 		t.Errorf("got %v", err)
 	}
 	_, err := os.Stat(d.Target(mount))
-	must(t, err)
+	must.Do(t, err)
 }
 
 func FuzzARecordLeadsNowhereOutsideItsPod(f *testing.F) {

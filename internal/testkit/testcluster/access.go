@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/stowage/stowage/internal/localcluster"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 // ConfigFor returns credentials for a user, who has no permissions but those
@@ -21,7 +22,7 @@ import (
 func (c *Cluster) ConfigFor(tb testing.TB, user string, groups ...string) *rest.Config {
 	tb.Helper()
 	config, err := c.layout.Config(user, groups...)
-	check(tb, err)
+	must.Do(tb, err)
 	return config
 }
 
@@ -29,7 +30,7 @@ func (c *Cluster) ConfigFor(tb testing.TB, user string, groups ...string) *rest.
 func (c *Cluster) WriteKubeconfig(tb testing.TB, config *rest.Config) string {
 	tb.Helper()
 	path := filepath.Join(tb.TempDir(), "kubeconfig")
-	check(tb, localcluster.WriteKubeconfig(path, config))
+	must.Do(tb, localcluster.WriteKubeconfig(path, config))
 	return path
 }
 
@@ -44,10 +45,10 @@ func (c *Cluster) Proxy(tb testing.TB, middleware func(next http.Handler) http.H
 func (c *Cluster) ProxyFor(tb testing.TB, config *rest.Config, middleware func(next http.Handler) http.Handler) *rest.Config {
 	tb.Helper()
 	target, err := url.Parse(config.Host)
-	check(tb, err)
+	must.Do(tb, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport, err = rest.TransportFor(config)
-	check(tb, err)
+	must.Do(tb, err)
 	proxy.ErrorLog = log.New(io.Discard, "", 0)
 
 	server := httptest.NewUnstartedServer(middleware(proxy))

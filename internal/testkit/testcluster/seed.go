@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/stowage/stowage/internal/kube"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 // Seed stores built-in objects straight in etcd, status included, which is far
@@ -26,20 +27,20 @@ func (c *Cluster) Seed(tb testing.TB, objects iter.Seq[client.Object]) {
 	batch := &etcdserverpb.TxnRequest{}
 	flush := func() {
 		_, err := c.etcd.Server.Txn(tb.Context(), batch)
-		check(tb, err)
+		must.Do(tb, err)
 		batch = &etcdserverpb.TxnRequest{}
 	}
 	c.StopAPIServer(tb)
 	for object := range objects {
 		kind, err := apiutil.GVKForObject(object, kube.Scheme)
-		check(tb, err)
+		must.Do(tb, err)
 		object.GetObjectKind().SetGroupVersionKind(kind)
 		object.SetResourceVersion("")
 		if object.GetUID() == "" {
 			object.SetUID(uuid.NewUUID())
 		}
 		value, err := runtime.Encode(encoder, object)
-		check(tb, err)
+		must.Do(tb, err)
 
 		resource, _ := meta.UnsafeGuessKindToResource(kind)
 		if kind.Kind == "Node" {

@@ -25,6 +25,7 @@ import (
 
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/localcluster"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -98,18 +99,18 @@ func (c *Cluster) start(tb testing.TB) {
 	tb.Helper()
 	var err error
 	c.dir, err = os.MkdirTemp("", "stowage-cluster-")
-	check(tb, err)
+	must.Do(tb, err)
 	c.layout, err = localcluster.New(c.dir)
-	check(tb, err)
+	must.Do(tb, err)
 	c.Config = c.ConfigFor(tb, "admin", localcluster.Admins)
 	c.Kubeconfig = filepath.Join(c.dir, "kubeconfig")
-	check(tb, localcluster.WriteKubeconfig(c.Kubeconfig, c.Config))
+	must.Do(tb, localcluster.WriteKubeconfig(c.Kubeconfig, c.Config))
 	c.startEtcd(tb)
 	c.StartAPIServer(tb)
 	c.Clientset, err = kubernetes.NewForConfig(c.Config)
-	check(tb, err)
+	must.Do(tb, err)
 	c.Client, err = client.NewWithWatch(c.Config, client.Options{Scheme: kube.Scheme})
-	check(tb, err)
+	must.Do(tb, err)
 }
 
 // Stop ends the cluster and deletes its data.
@@ -130,7 +131,7 @@ func (c *Cluster) startEtcd(tb testing.TB) {
 	defer cancel()
 	var err error
 	c.etcd, err = c.layout.StartEtcd(ctx, filepath.Join(c.dir, "etcd.log"))
-	check(tb, err)
+	must.Do(tb, err)
 }
 
 // StartAPIServer starts the API server on its port and waits until it is ready.
@@ -138,7 +139,7 @@ func (c *Cluster) StartAPIServer(tb testing.TB) {
 	tb.Helper()
 	args := append(c.layout.APIServerArgs(), c.options.APIServerArgs...)
 	server, err := testenv.Launch(exec.Command(testenv.Program(tb, "kube-apiserver"), args...))
-	check(tb, err)
+	must.Do(tb, err)
 	c.apiServer = server
 
 	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
@@ -170,7 +171,7 @@ func (c *Cluster) Compact(tb testing.TB) {
 	tb.Helper()
 	_, err := c.etcd.Server.Compact(context.Background(), &etcdserverpb.CompactionRequest{Revision: c.etcd.Server.KV().Rev(), Physical: true})
 	if !errors.Is(err, mvcc.ErrCompacted) {
-		check(tb, err)
+		must.Do(tb, err)
 	}
 }
 
@@ -178,7 +179,7 @@ func (c *Cluster) Compact(tb testing.TB) {
 func (c *Cluster) Namespace(tb testing.TB) string {
 	tb.Helper()
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
-	check(tb, c.Client.Create(context.Background(), namespace))
+	must.Do(tb, c.Client.Create(context.Background(), namespace))
 	return namespace.Name
 }
 
@@ -193,11 +194,4 @@ func (c *Cluster) StartControllerManager(tb testing.TB, args ...string) *testenv
 func (c *Cluster) StartScheduler(tb testing.TB, args ...string) *testenv.Process {
 	tb.Helper()
 	return testenv.Start(tb, testenv.Program(tb, "kube-scheduler"), append(localcluster.ClientArgs(c.Kubeconfig), args...)...)
-}
-
-func check(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
 }

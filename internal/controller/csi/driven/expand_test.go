@@ -13,6 +13,7 @@ import (
 
 	"github.com/stowage/stowage/internal/rules/expansion"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -173,7 +174,7 @@ func TestOfflineExpansionWaitsForPodsAndAttachments(t *testing.T) {
 	w.start()
 	waitsWith("4Gi")
 	pod.Status.Phase = corev1.PodSucceeded
-	w.must(w.cluster.Client.Status().Update(t.Context(), pod))
+	must.Do(w, w.cluster.Client.Status().Update(t.Context(), pod))
 	testenv.Eventually(t, "the expansion once the pod has ended", w.grown("4Gi"))
 	if asked := fmt.Sprint(w.sizesAsked()); asked != "[3 4]" {
 		t.Errorf("the driver was asked for %s GiB", asked)

@@ -20,6 +20,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/provisioning"
 	rules "github.com/stowage/stowage/internal/rules/snapshot"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -179,7 +180,7 @@ func TestRetainedSnapshotOutlivesItsObjectsAndCanBeImported(t *testing.T) {
 	testenv.Eventually(t, "the import", w.ready(imported))
 	w.awaitError(thief, "belongs to another snapshot")
 	w.delete(thief)
-	w.must(w.ready(imported)())
+	must.Do(w, w.ready(imported)())
 
 	w.delete(imported)
 	testenv.Eventually(t, "the deletion", w.gone(imported))
@@ -243,9 +244,9 @@ func TestSnapshotStaysWhileItIsRestored(t *testing.T) {
 	w.delete(s)
 	w.awaitEvent("SnapshotDeletePending", "claim restored")
 	restored.Status.Phase = corev1.ClaimBound
-	w.must(w.cluster.Client.Status().Update(t.Context(), restored))
+	must.Do(w, w.cluster.Client.Status().Update(t.Context(), restored))
 	w.awaitEvent("SnapshotDeletePending", "provisioner")
-	w.must(w.ready(s)())
+	must.Do(w, w.ready(s)())
 
 	edit(w, s, func(s *snapshot) { controllerutil.RemoveFinalizer(s, provisioning.RestoreFinalizer) })
 	testenv.Eventually(t, "the deletion", w.gone(s))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 )
 
 func TestDefinitionsRefuseBadEdits(t *testing.T) {
@@ -23,7 +24,7 @@ func TestDefinitionsRefuseBadEdits(t *testing.T) {
 	patch := func(object client.Object, spec string) error {
 		return w.cluster.Client.Patch(t.Context(), object, client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`)))
 	}
-	w.must(patch(c, `{"sourceVolumeMode":"Block"}`))
+	must.Do(w, patch(c, `{"sourceVolumeMode":"Block"}`))
 	for _, edit := range []struct {
 		object     client.Object
 		spec, want string
@@ -55,7 +56,7 @@ func TestInstallUpdatesOnlyItsOwnDefinitions(t *testing.T) {
 		edit(w, definition, func(d *apiextensionsv1.CustomResourceDefinition) {
 			d.Labels["app.kubernetes.io/managed-by"], d.Spec.Names.ShortNames = manager, []string{"odd"}
 		})
-		w.must(snapshotcrd.Install(t.Context(), w.cluster.Config))
+		must.Do(w, snapshotcrd.Install(t.Context(), w.cluster.Config))
 		if got := read(w, definition).Spec.Names.ShortNames[0]; got != want {
 			t.Errorf("a definition of %s has the short name %s after Install, want %s", manager, got, want)
 		}

@@ -38,6 +38,7 @@ import (
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -117,7 +118,7 @@ func newWorld(t *testing.T, options faultdriver.Options, edits ...func(*volume))
 	}
 	w.create(v)
 	c.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: modes, Capacity: size}
-	w.must(cluster.Client.Status().Update(t.Context(), c))
+	must.Do(w, cluster.Client.Status().Update(t.Context(), c))
 	return w
 }
 
@@ -149,10 +150,10 @@ func (w *world) startWith(fake *faultdriver.Driver, options driven.Options, last
 		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{w.name: {}}},
 		Controller: config.Controller{SkipNameValidation: new(true), MaxConcurrentReconciles: 2},
 	})
-	w.must(err)
+	must.Do(w, err)
 	driver, err := csiclient.Connect(ctx, fake.Address, csiclient.Options{Services: csiclient.ControllerService})
-	w.must(err)
-	w.must(errors.Join(
+	must.Do(w, err)
+	must.Do(w, errors.Join(
 		resizer.Setup(ctx, mgr, driver, options), modifier.Setup(ctx, mgr, driver, options),
 		snapshotter.Setup(ctx, mgr, driver, options), snapshotbinder.Setup(ctx, mgr),
 	))
@@ -206,23 +207,16 @@ func (w *world) local(name string) metav1.ObjectMeta {
 
 func (w *world) global() metav1.ObjectMeta { return metav1.ObjectMeta{Name: w.name} }
 
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
 func (w *world) create(objects ...client.Object) {
 	w.Helper()
 	for _, object := range objects {
-		w.must(w.cluster.Client.Create(w.Context(), object))
+		must.Do(w, w.cluster.Client.Create(w.Context(), object))
 	}
 }
 
 func (w *world) delete(object client.Object) {
 	w.Helper()
-	w.must(w.cluster.Client.Delete(w.Context(), object))
+	must.Do(w, w.cluster.Client.Delete(w.Context(), object))
 }
 
 func (w *world) claim() *claim   { return read(w, &claim{ObjectMeta: w.local("data")}) }
@@ -230,7 +224,7 @@ func (w *world) volume() *volume { return read(w, &volume{ObjectMeta: w.global()
 
 func read[T client.Object](w *world, object T) T {
 	w.Helper()
-	w.must(w.cluster.Client.Get(w.Context(), client.ObjectKeyFromObject(object), object))
+	must.Do(w, w.cluster.Client.Get(w.Context(), client.ObjectKeyFromObject(object), object))
 	return object
 }
 
@@ -245,7 +239,7 @@ func edit[T client.Object](w *world, object T, change func(T)) {
 
 func (w *world) editClaimStatus(change func(*claim)) {
 	w.Helper()
-	w.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	must.Do(w, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		c := w.claim()
 		change(c)
 		return w.cluster.Client.Status().Update(w.Context(), c)
@@ -273,7 +267,7 @@ func (w *world) awaitEvent(reason, text string) {
 	w.Helper()
 	testenv.Eventually(w, "the event "+reason, func() error {
 		var events corev1.EventList
-		w.must(w.cluster.Client.List(w.Context(), &events, client.InNamespace(w.name)))
+		must.Do(w, w.cluster.Client.List(w.Context(), &events, client.InNamespace(w.name)))
 		var seen []string
 		for _, event := range events.Items {
 			if event.Reason == reason && strings.Contains(event.Message, text) {
@@ -289,5 +283,5 @@ var installed sync.Once
 
 func (w *world) installSnapshots() {
 	w.Helper()
-	installed.Do(func() { w.must(snapshotcrd.Install(w.Context(), w.cluster.Config)) })
+	installed.Do(func() { must.Do(w, snapshotcrd.Install(w.Context(), w.cluster.Config)) })
 }

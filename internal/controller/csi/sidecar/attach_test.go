@@ -19,6 +19,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/rules/attachment"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
@@ -46,7 +47,7 @@ func TestAReadWriteOnceDiskMovesOnlyOnceItIsUnmounted(t *testing.T) {
 	c, disk, first := w.mountedOn(a)
 	w.told(first, "SuccessfulAttachVolume", c.Spec.VolumeName)
 	onA := attachmentOf(disk, a)
-	if w.must(w.reload(onA)); onA.Status.AttachmentMetadata["device"] != disk.Handle+"@a" {
+	if must.Do(w, w.reload(onA)); onA.Status.AttachmentMetadata["device"] != disk.Handle+"@a" {
 		t.Errorf("the attachment is %v", onA)
 	}
 
@@ -58,7 +59,7 @@ func TestAReadWriteOnceDiskMovesOnlyOnceItIsUnmounted(t *testing.T) {
 	}
 	w.mounts(a)
 	w.attachedTo(b, disk)
-	if w.must(w.reload(a)); !slices.Equal(a.Status.VolumesAttached, []corev1.AttachedVolume{foreign}) || w.nodesOfOnlyDisk() != "b" {
+	if must.Do(w, w.reload(a)); !slices.Equal(a.Status.VolumesAttached, []corev1.AttachedVolume{foreign}) || w.nodesOfOnlyDisk() != "b" {
 		t.Errorf("node a lists %v, and the disk is on %q", a.Status.VolumesAttached, w.nodesOfOnlyDisk())
 	}
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -52,7 +53,7 @@ func (w *world) published(want map[string]string) {
 	w.Helper()
 	testenv.Eventually(w, fmt.Sprint("the capacities ", want), func() error {
 		var list storagev1.CSIStorageCapacityList
-		w.must(w.cluster.Client.List(w.Context(), &list, client.InNamespace(w.name)))
+		must.Do(w, w.cluster.Client.List(w.Context(), &list, client.InNamespace(w.name)))
 		got := map[string]string{}
 		for _, object := range list.Items {
 			got[object.NodeTopology.MatchLabels[faultdriver.TopologyKey]] += object.Capacity.String()

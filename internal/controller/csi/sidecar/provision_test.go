@@ -25,6 +25,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -148,7 +149,7 @@ func TestAVolumeDeletedBeforeItsClaimStillTakesItsDiskAlong(t *testing.T) {
 	resume := w.pause("DeleteVolume")
 	w.delete(c)
 	w.called("DeleteVolume", 1)
-	w.must(w.reload(volume))
+	must.Do(w, w.reload(volume))
 	resume()
 	w.gone(volume)
 	w.nodesOfOnlyDisk()
@@ -273,7 +274,7 @@ func TestARestoreWaitsForItsSnapshotAndHoldsIt(t *testing.T) {
 	}})
 	w.called("CreateVolume", 2)
 	w.delete(snapshot)
-	if w.must(w.reload(snapshot)); !slices.Contains(snapshot.Finalizers, provisioning.RestoreFinalizer) {
+	if must.Do(w, w.reload(snapshot)); !slices.Contains(snapshot.Finalizers, provisioning.RestoreFinalizer) {
 		t.Errorf("the snapshot has the finalizers %q", snapshot.Finalizers)
 	}
 	resume()

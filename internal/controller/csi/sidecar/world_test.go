@@ -23,6 +23,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/attachment"
 	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -93,19 +94,12 @@ func (w *world) run(config *rest.Config, opts controller.Options) (stop func()) 
 	return stop
 }
 
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
 func create[T client.Object](w *world, object T, changes ...func(T)) T {
 	w.Helper()
 	for _, change := range changes {
 		change(object)
 	}
-	w.must(w.cluster.Client.Create(w.Context(), object))
+	must.Do(w, w.cluster.Client.Create(w.Context(), object))
 	return object
 }
 
@@ -115,8 +109,8 @@ func (w *world) reload(object client.Object) error {
 
 func (w *world) change(object client.Object, change func()) {
 	w.Helper()
-	w.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		w.must(w.reload(object))
+	must.Do(w, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		must.Do(w, w.reload(object))
 		change()
 		return w.cluster.Client.Update(w.Context(), object)
 	}))
@@ -124,8 +118,8 @@ func (w *world) change(object client.Object, change func()) {
 
 func (w *world) changeStatus(node *corev1.Node, change func(*corev1.NodeStatus)) {
 	w.Helper()
-	w.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		w.must(w.reload(node))
+	must.Do(w, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		must.Do(w, w.reload(node))
 		change(&node.Status)
 		return w.cluster.Client.Status().Update(w.Context(), node)
 	}))
@@ -133,7 +127,7 @@ func (w *world) changeStatus(node *corev1.Node, change func(*corev1.NodeStatus))
 
 func (w *world) delete(object client.Object) {
 	w.Helper()
-	w.must(w.cluster.Client.Delete(w.Context(), object, client.GracePeriodSeconds(0)))
+	must.Do(w, w.cluster.Client.Delete(w.Context(), object, client.GracePeriodSeconds(0)))
 }
 
 func (w *world) class(changes ...func(*storagev1.StorageClass)) *storagev1.StorageClass {
@@ -213,7 +207,7 @@ func (w *world) bound(c *claim) *corev1.PersistentVolume {
 	w.Helper()
 	w.until(c, "claim "+c.Name+" to be bound", func() bool { return c.Status.Phase == corev1.ClaimBound })
 	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: c.Spec.VolumeName}}
-	w.must(w.reload(volume))
+	must.Do(w, w.reload(volume))
 	return volume
 }
 
@@ -231,7 +225,7 @@ func (w *world) told(object client.Object, reason, text string) {
 	w.Helper()
 	testenv.Eventually(w, fmt.Sprintf("a %s event that says %q", reason, text), func() error {
 		var events corev1.EventList
-		w.must(w.cluster.Client.List(w.Context(), &events, client.MatchingFields{"involvedObject.uid": string(object.GetUID())}))
+		must.Do(w, w.cluster.Client.List(w.Context(), &events, client.MatchingFields{"involvedObject.uid": string(object.GetUID())}))
 		var seen []string
 		for _, event := range events.Items {
 			if event.Reason == reason && strings.Contains(event.Message, text) {
@@ -258,7 +252,7 @@ func (w *world) nothingLeft() {
 	w.Helper()
 	testenv.Eventually(w, "every disk to be deleted", func() error {
 		var journals corev1.ConfigMapList
-		w.must(w.cluster.Client.List(w.Context(), &journals, client.InNamespace(w.name)))
+		must.Do(w, w.cluster.Client.List(w.Context(), &journals, client.InNamespace(w.name)))
 		for _, journal := range journals.Items {
 			if len(journal.Data) > 0 {
 				return fmt.Errorf("orders are open: %v", journal.Data)
@@ -268,7 +262,7 @@ func (w *world) nothingLeft() {
 			return fmt.Errorf("the driver has %+v", disks)
 		}
 		var volumes corev1.PersistentVolumeList
-		w.must(w.cluster.Client.List(w.Context(), &volumes))
+		must.Do(w, w.cluster.Client.List(w.Context(), &volumes))
 		if i := slices.IndexFunc(volumes.Items, func(v corev1.PersistentVolume) bool { return v.Spec.StorageClassName == w.name }); i >= 0 {
 			return fmt.Errorf("a volume is left: %v", &volumes.Items[i])
 		}
