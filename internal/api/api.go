@@ -1,0 +1,26 @@
+// Package api holds the kinds of the group stowage.local, one a file. Their
+// definitions are in the chart, under files/definitions.
+package api
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+const (
+	// Driver is the name of the local CSI driver, and of the group.
+	Driver = "stowage.local"
+	// NodeKey is the label that ties a volume of that driver to its node.
+	NodeKey = Driver + "/node"
+)
+
+// GroupVersion is that of every kind here.
+var GroupVersion = schema.GroupVersion{Group: Driver, Version: "v1alpha1"}
+
+// AddToScheme registers the kinds.
+func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(GroupVersion, &VolumeRestore{}, &VolumeRestoreList{})
+	metav1.AddToGroupVersion(scheme, GroupVersion)
+	return nil
+}
