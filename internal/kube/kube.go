@@ -14,15 +14,16 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/version"
 )
 
-// Scheme holds the built-in types, snapshots and custom resource definitions.
+// Scheme holds the built-in types, snapshots, custom resource definitions and Stowage's own kinds.
 var Scheme = newScheme()
 
 func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(clientscheme.AddToScheme, snapshotv1.AddToScheme, apiextensionsv1.AddToScheme)
+	builder := runtime.NewSchemeBuilder(clientscheme.AddToScheme, snapshotv1.AddToScheme, apiextensionsv1.AddToScheme, api.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(scheme))
 	return scheme
 }
