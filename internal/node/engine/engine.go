@@ -22,7 +22,7 @@ type Host interface {
 	Connected(driver string) bool
 
 	PreparePod(pod types.UID, access podvolumes.Access) error
-	// NamePod makes the pod's stable directory appear. Unpublish and RemovePod take it away.
+	// NamePod makes the pod's stable directory appear. It goes with the pod's last mount, or with RemovePod.
 	NamePod(pod types.UID, namespace, name string) error
 	RemovePod(pod types.UID, namespace, name string) error
 	// CheckEnded returns an error while the pod's workload says that it is running.
@@ -101,7 +101,7 @@ type pod struct {
 	arrived time.Time
 	// prepared is the object for which the pod's directory was last set up.
 	prepared *corev1.Pod
-	// named is true while the pod's stable directory leads to all its volumes.
+	// named is true while the pod's stable directory leads to all its volumes. The directory may outlast that.
 	named   bool
 	problem string
 	slots   map[string]*slot

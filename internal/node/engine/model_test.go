@@ -182,19 +182,18 @@ func (m *model) start() {
 	var found []engine.Found
 	for uid := range m.directories {
 		name, _, _ := strings.Cut(string(uid), "-")
-		f := engine.Found{UID: uid, Name: types.NamespacedName{Name: name}}
+		f := engine.Found{UID: uid, Name: types.NamespacedName{Name: name}, Named: m.names[name] == uid}
 		for at, mount := range m.records {
 			if at.pod != uid {
 				continue
 			}
 			have := podvolumes.Have{Mount: mount, Phase: podvolumes.Mounted}
 			if !m.finished[at] || m.published[at].Volume == "" {
-				have.Phase, m.finished[at] = podvolumes.Uncertain, false
-				m.unname(uid)
+				have.Phase, m.finished[at], f.Named = podvolumes.Uncertain, false, false
+				m.unnameIfBare(uid)
 			}
 			f.Mounts = append(f.Mounts, have)
 		}
-		f.Named = m.names[name] == uid
 		found = append(found, f)
 	}
 	m.engine.Restore(found)

@@ -207,10 +207,20 @@ func (e *Engine) note(ctx context.Context, id podvolumes.VolumeID, a action, err
 		s.have.Grown = a.want.Capacity
 	case podvolumes.Unpublish:
 		s.have.Phase, s.pod.named = podvolumes.Unpublished, false
+		e.wakeNamesakes(s.pod)
 	case podvolumes.Unstage, podvolumes.Forget:
 		// A pod may have been waiting for the volume.
 		e.wake.Volume(id)
 		e.vacate(id, s)
+	}
+}
+
+// wakeNamesakes wakes the pods that may be waiting for a pod's stable directory.
+func (e *Engine) wakeNamesakes(p *pod) {
+	for uid, other := range e.pods {
+		if other != p && other.name == p.name {
+			e.wake.Pod(uid)
+		}
 	}
 }
 

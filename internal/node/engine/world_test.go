@@ -166,9 +166,17 @@ func (w *world) Unpublish(_ context.Context, m podvolumes.Mount) error {
 	claim := w.cachedClaims[m.Claim]
 	overtaken := w.names[m.PodName] != m.Pod && m.Claim != "" && (claim == nil || claim.UID != m.ClaimUID)
 	w.require(!w.finished[at] || !w.needs(at) || overtaken, "%v was torn down while its pod needs it", at)
-	w.unname(m.Pod)
 	delete(w.finished, at)
-	return w.around("unpublish", func() { delete(w.published, at) })
+	return w.around("unpublish", func() {
+		delete(w.published, at)
+		w.unnameIfBare(m.Pod)
+	})
+}
+
+func (w *world) unnameIfBare(pod types.UID) {
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(w.published)), func(p place) bool { return p.pod == pod }) {
+		w.unname(pod)
+	}
 }
 
 func (w *world) Unstage(_ context.Context, m podvolumes.Mount) error {

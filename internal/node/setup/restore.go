@@ -7,11 +7,14 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"path/filepath"
 
 	"github.com/moby/sys/mountinfo"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/stowage/stowage/internal/host/remove"
 	"github.com/stowage/stowage/internal/node/engine"
+	"github.com/stowage/stowage/internal/node/statedir"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
 
@@ -22,9 +25,9 @@ func (h *Host) Survey() (found []engine.Found, _ error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the mount table: %w", err)
 	}
-	mounted := map[string]bool{}
+	mounted, holding := map[string]bool{}, map[string]bool{}
 	for _, entry := range table {
-		mounted[entry.Mountpoint] = true
+		mounted[entry.Mountpoint], holding[filepath.Dir(entry.Mountpoint)] = true, true
 	}
 	names, err := h.Pods()
 	if err != nil {
@@ -43,30 +46,77 @@ func (h *Host) Survey() (found []engine.Found, _ error) {
 		if pods[entry.Pod] == nil {
 			pods[entry.Pod] = &engine.Found{UID: entry.Pod}
 		}
-		pod, have := pods[entry.Pod], podvolumes.Have{Mount: entry.Mount, Phase: podvolumes.Mounted}
-		switch {
-		case entry.Damage != nil:
-			slog.Error("a mount's record cannot be read, so nothing of it will be torn down", "error", entry.Damage)
-			have.Phase, have.Damage = podvolumes.Damaged, entry.Damage.Error()
-			have.Namespace, have.PodName = pod.Name.Namespace, pod.Name.Name
-			if !mounted[h.Target(entry.Mount)] {
-				err = h.UnmarkMounted(have.Mount)
-			}
-		case !entry.Finished || !h.present(entry.Mount, mounted):
-			// The stable directory must not lead a workload to a bare mount point.
-			have.Phase, err = podvolumes.Uncertain, h.UnmarkMounted(entry.Mount)
-		}
-		if err != nil {
-			return nil, err
-		}
+		pod := pods[entry.Pod]
+		have := h.surveyMount(entry, pod.Name, mounted)
 		pod.Name = types.NamespacedName{Namespace: have.Namespace, Name: have.PodName}
-		pod.Named = pod.Named && have.Phase == podvolumes.Mounted
 		pod.Mounts = append(pod.Mounts, have)
 	}
 	for _, pod := range pods {
+		if err := h.surveyName(pod, mounted, holding[h.Volumes(pod.UID)]); err != nil {
+			slog.Error("cannot put the pod's stable directory right", "pod", pod.Name.String(), "error", err)
+			pod.Named = false
+		}
 		found = append(found, *pod)
 	}
 	return found, nil
+}
+
+func (h *Host) surveyMount(entry statedir.Entry, pod types.NamespacedName, mounted map[string]bool) podvolumes.Have {
+	have := podvolumes.Have{Mount: entry.Mount, Phase: podvolumes.Mounted}
+	var lost bool
+	switch {
+	case entry.Damage != nil:
+		slog.Error("a mount's record cannot be read, so nothing of it will be torn down", "error", entry.Damage)
+		have.Phase, have.Damage = podvolumes.Damaged, entry.Damage.Error()
+		have.Namespace, have.PodName = pod.Namespace, pod.Name
+		lost = !mounted[h.Target(entry.Mount)]
+	case !entry.Finished || !h.present(entry.Mount, mounted):
+		have.Phase, lost = podvolumes.Uncertain, true
+	}
+	if lost {
+		// The next step for this mount meets the same error, and reports it for the pod.
+		_ = h.UnmarkMounted(have.Mount)
+	}
+	return have
+}
+
+// surveyName keeps a pod's stable directory while a mount of the pod is left, and lets it lead to no bare mount point.
+func (h *Host) surveyName(pod *engine.Found, mounted map[string]bool, hasMounts bool) error {
+	if !pod.Named {
+		return nil
+	}
+	for _, have := range pod.Mounts {
+		if have.Phase == podvolumes.Mounted {
+			continue
+		}
+		pod.Named = false
+		if !hasMounts {
+			return h.Unname(pod.UID, pod.Name.Namespace, pod.Name.Name)
+		}
+		for _, point := range h.mountPoints(have) {
+			if !mounted[point] {
+				// What has something in it stays, for the next step to deal with.
+				_ = remove.MountPoint(point)
+			}
+		}
+	}
+	return h.ShowName(pod.UID, pod.Name.Namespace, pod.Name.Name)
+}
+
+// mountPoints returns the paths at which a volume is known to need a mount.
+func (h *Host) mountPoints(have podvolumes.Have) (points []string) {
+	for _, sub := range have.SubPaths {
+		points = append(points, h.SubPathTarget(have.Mount, sub))
+	}
+	if have.Phase != podvolumes.Damaged && !h.plainDirectory(have.Mount) {
+		points = append(points, h.Target(have.Mount))
+	}
+	return points
+}
+
+// plainDirectory reports whether a volume's content lies in the pod's directory itself.
+func (h *Host) plainDirectory(m podvolumes.Mount) bool {
+	return (m.Kind == podvolumes.EmptyDir || m.Kind.HoldsFiles()) && !h.inMemory(m)
 }
 
 func (h *Host) present(m podvolumes.Mount, mounted map[string]bool) bool {
@@ -86,5 +136,5 @@ func (h *Host) present(m podvolumes.Mount, mounted map[string]bool) bool {
 			return false
 		}
 	}
-	return there(h.Target(m), (m.Kind == podvolumes.EmptyDir || m.Kind.HoldsFiles()) && !h.inMemory(m))
+	return there(h.Target(m), h.plainDirectory(m))
 }

@@ -40,6 +40,8 @@ type Host struct {
 	cluster Cluster
 	allowed Allowed
 	root    bool
+
+	teardowns teardowns
 }
 
 // New returns the host of a state directory.
@@ -88,6 +90,10 @@ func (h *Host) Unpublish(ctx context.Context, m podvolumes.Mount) error {
 	if err := h.UnmarkMounted(m); err != nil {
 		return err
 	}
+	return h.keepingLink(m, func() error { return h.unpublish(ctx, m) })
+}
+
+func (h *Host) unpublish(ctx context.Context, m podvolumes.Mount) error {
 	for _, sub := range m.SubPaths {
 		if err := detach(h.SubPathTarget(m, sub)); err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
@@ -35,7 +36,7 @@ func (d *Dir) PreparePod(uid types.UID, access podvolumes.Access) error {
 	case err != nil && len(access.Users)+len(access.Groups) > 0:
 		slog.Warn("the state directory's filesystem has no ACLs, so the pod's directory stays closed to its users", "uid", uid)
 	}
-	return mkdir(d.volumes(uid), 0o755)
+	return mkdir(d.Volumes(uid), 0o755)
 }
 
 // accessList encodes an ACL as in the kernel's posix_acl_xattr.h, whose entries go in the order of their tags.
@@ -73,7 +74,7 @@ func (d *Dir) RemovePod(uid types.UID, namespace, name string) error {
 	if err := d.Unname(uid, namespace, name); err != nil {
 		return err
 	}
-	err := remove(d.volumes(uid))
+	err := remove(d.Volumes(uid))
 	if err == nil {
 		err = remove(d.pod(uid))
 	}
@@ -85,7 +86,7 @@ func (d *Dir) RemovePod(uid types.UID, namespace, name string) error {
 
 // CheckEnded returns an error while a process holds a lock on the directory of a pod's volumes.
 func (d *Dir) CheckEnded(uid types.UID) error {
-	directory, err := os.Open(d.volumes(uid))
+	directory, err := os.Open(d.Volumes(uid))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -96,56 +97,11 @@ func (d *Dir) CheckEnded(uid types.UID) error {
 	d.names.Lock()
 	defer d.names.Unlock()
 	if err := unix.Flock(int(directory.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return fmt.Errorf("the pod's workload is still running: a process holds a lock on %s", d.volumes(uid))
+		return fmt.Errorf("the pod's workload is still running: a process holds a lock on %s", d.Volumes(uid))
 	} else if err != nil {
 		return err
 	}
 	return unix.Flock(int(directory.Fd()), unix.LOCK_UN)
-}
-
-func linkTo(uid types.UID) string { return filepath.Join("..", "..", "pods", string(uid), "volumes") }
-
-// NamePod links a pod's stable directory to its volumes. A name leads to one pod until that one lets
-// go, so a workload never finds another pod's volumes under its path.
-func (d *Dir) NamePod(uid types.UID, namespace, name string) error {
-	d.names.Lock()
-	defer d.names.Unlock()
-	link := d.Named(namespace, name)
-	if err := mkdir(filepath.Dir(link), passable); err != nil {
-		return err
-	}
-	err := os.Symlink(linkTo(uid), link)
-	if errors.Is(err, fs.ErrExist) {
-		if holder, ours := d.holder(link); holder == uid {
-			return nil
-		} else if ours {
-			return podvolumes.Waiting(fmt.Sprintf("%s still belongs to the pod with UID %s", link, holder))
-		}
-	}
-	return err
-}
-
-// Unname removes a pod's stable directory, if the pod has it.
-func (d *Dir) Unname(uid types.UID, namespace, name string) error {
-	d.names.Lock()
-	defer d.names.Unlock()
-	link := d.Named(namespace, name)
-	if holder, _ := d.holder(link); holder != uid {
-		return nil
-	}
-	if err := remove(link); err != nil {
-		return err
-	}
-	if err := remove(filepath.Dir(link)); !errors.Is(err, unix.ENOTEMPTY) {
-		return err
-	}
-	return nil
-}
-
-func (d *Dir) holder(link string) (_ types.UID, ours bool) {
-	target, err := os.Readlink(link)
-	uid := types.UID(filepath.Base(filepath.Dir(target)))
-	return uid, err == nil && target == linkTo(uid)
 }
 
 // Pods returns the pods that have a directory or a stable name, each with that name or the zero value.
@@ -160,13 +116,13 @@ func (d *Dir) Pods() (map[types.UID]types.NamespacedName, error) {
 			pods[types.UID(directory.Name())] = types.NamespacedName{}
 		}
 	}
-	links, err := fs.Glob(os.DirFS(d.path("volumes")), "*/*")
+	links, err := d.links()
 	if err != nil {
 		return nil, err
 	}
 	for _, link := range links {
-		if uid, ours := d.holder(d.path("volumes", link)); ours {
-			pods[uid] = types.NamespacedName{Namespace: filepath.Dir(link), Name: filepath.Base(link)}
+		if uid := holderOf(d.path("volumes", link)); uid != "" {
+			pods[uid] = types.NamespacedName{Namespace: filepath.Dir(link), Name: strings.TrimPrefix(filepath.Base(link), hiddenPrefix)}
 		}
 	}
 	// A kill can fall between a namespace's directory and its first or last link.

@@ -52,10 +52,8 @@ func (d *Dir) marker(m podvolumes.Mount) string {
 // MarkMounted notes that a mount's setup is finished. Losing the mark only makes the setup repeat.
 func (d *Dir) MarkMounted(m podvolumes.Mount) error { return os.WriteFile(d.marker(m), nil, 0o600) }
 
-// UnmarkMounted takes the mark away, and with it the stable directory of the mount's pod.
-func (d *Dir) UnmarkMounted(m podvolumes.Mount) error {
-	return errors.Join(d.Unname(m.Pod, m.Namespace, m.PodName), remove(d.marker(m)))
-}
+// UnmarkMounted takes the mark away.
+func (d *Dir) UnmarkMounted(m podvolumes.Mount) error { return remove(d.marker(m)) }
 
 // Entry is a record as it was found.
 type Entry struct {

@@ -7,7 +7,8 @@
 //	records/UID_NAME_ID.json    one for each mount, from before its first step until after its last
 //	pods/UID/volumes/NAME       a pod's volume
 //	pods/UID/NAME.mounted       says that the volume's setup was finished
-//	volumes/NAMESPACE/POD       a link to pods/UID/volumes, while all of them are usable
+//	volumes/NAMESPACE/POD       a link to pods/UID/volumes, from when all are usable until the last is unmounted
+//	volumes/NAMESPACE/.POD      that link, while it is hidden
 //	staging/ID                  a volume's one staged copy
 //	manifests/FILE              the last good text of a static manifest
 package statedir
@@ -142,13 +143,14 @@ func (d *Dir) path(elements ...string) string {
 
 func (d *Dir) pod(uid types.UID) string { return d.path("pods", string(uid)) }
 
-func (d *Dir) volumes(uid types.UID) string { return d.path("pods", string(uid), "volumes") }
+// Volumes returns the directory of a pod's mount points.
+func (d *Dir) Volumes(uid types.UID) string { return d.path("pods", string(uid), "volumes") }
 
 // Named returns a pod's stable directory.
 func (d *Dir) Named(namespace, pod string) string { return d.path("volumes", namespace, pod) }
 
 // Target returns where a volume is mounted for its pod.
-func (d *Dir) Target(m podvolumes.Mount) string { return filepath.Join(d.volumes(m.Pod), m.Name) }
+func (d *Dir) Target(m podvolumes.Mount) string { return filepath.Join(d.Volumes(m.Pod), m.Name) }
 
 // SubPathTarget returns where a part of a volume is mounted. No volume's name has a dot.
 func (d *Dir) SubPathTarget(m podvolumes.Mount, sub podvolumes.SubPath) string {

@@ -62,10 +62,17 @@ func TestANameLeadsToOnePodUntilThatLetsGo(t *testing.T) {
 	if err := d.NamePod("new", "shop", "db"); !podvolumes.IsWaiting(err) {
 		t.Errorf("taking a name that is held: %v", err)
 	}
+	d.HideName("old", "shop", "db")
+	if err := d.NamePod("new", "shop", "db"); !podvolumes.IsWaiting(err) {
+		t.Errorf("taking a name that is hidden: %v", err)
+	}
+	if name := must.Get(d.Pods())(t)["old"]; name.String() != "shop/db" {
+		t.Errorf("a hidden name is found as %q", name)
+	}
 	must.Do(t, d.Unname("old", "shop", "db"))
 	must.Do(t, d.NamePod("new", "shop", "db"))
 	must.Do(t, d.RemovePod("old", "shop", "db"))
-	if holder, _ := d.holder(d.Named("shop", "db")); holder != "new" {
+	if holder := holderOf(d.Named("shop", "db")); holder != "new" {
 		t.Errorf("the name leads to %q", holder)
 	}
 }
@@ -95,7 +102,7 @@ func FuzzARecordLeadsNowhereOutsideItsPod(f *testing.F) {
 			return
 		}
 		for _, sub := range m.SubPaths {
-			if target := filepath.Clean(d.SubPathTarget(m, sub)); filepath.Dir(target) != d.volumes(mount.Pod) {
+			if target := filepath.Clean(d.SubPathTarget(m, sub)); filepath.Dir(target) != d.Volumes(mount.Pod) {
 				t.Errorf("a subPath is at %s", target)
 			}
 		}
