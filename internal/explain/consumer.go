@@ -8,7 +8,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/stowage/stowage/internal/rules/binding"
-	"github.com/stowage/stowage/internal/rules/provisioning"
+	"github.com/stowage/stowage/internal/rules/locality"
 )
 
 // waitsForConsumer explains a claim whose class leaves the choice to the scheduler.
@@ -82,7 +82,7 @@ func (w *world) bypassed(claim *corev1.PersistentVolumeClaim, class *storagev1.S
 		"pod %s sets nodeName, so the scheduler never sees it; class %s waits for the scheduler, so the claim waits for ever", pod.Name, class.Name)
 	finding.at.pod = pod
 	if volume := first(w.stock.fits(claim), func(v *corev1.PersistentVolume) bool {
-		return w.nodes[node] != nil && provisioning.OnNode(v, w.nodes[node])
+		return w.nodes[node] != nil && locality.Reaches(w.nodes[node].Labels, v)
 	}); volume != nil {
 		finding.fix(w.reserve(volume, binding.KeyOf(claim)))
 	} else if provisionerOf(class) != "" && !draft(claim) {

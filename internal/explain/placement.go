@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/stowage/stowage/internal/rules/binding"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/protection"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
@@ -98,7 +99,7 @@ func admits(pod *corev1.Pod) nodeTest {
 }
 
 func reaches(volume *corev1.PersistentVolume) nodeTest {
-	return func(node *corev1.Node) bool { return provisioning.OnNode(volume, node) }
+	return func(node *corev1.Node) bool { return locality.Reaches(node.Labels, volume) }
 }
 
 func (w *world) classOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {

@@ -5,7 +5,6 @@ package chart
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -16,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/kube"
@@ -33,14 +33,20 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 		return client.NewDryRunClient(c)
 	}
 	here := w.pod.Spec.NodeName
-	elsewhere := nodes[1-slices.Index(nodes, here)]
+	elsewhere := otherThan(here)
 	own, other := as(s.drivers[here].config), as(s.drivers[elsewhere].config)
 	agent := as(s.ConfigFor(t, "system:node:"+here, "system:nodes"))
 
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: w.claim.Namespace, Name: "unrelated"}}
 	pending := testhost.Claim(w.claim.Namespace, "pending", "another", size)
-	s.create(t, secret, pending)
-	defer s.remove(t, pending)
+	// These two wait for a node that is not there.
+	empty, clone := testhost.Claim(w.claim.Namespace, "empty", "stowage", size), testhost.Claim(w.claim.Namespace, "clone", "stowage", size)
+	clone.Spec.DataSource = testhost.FromClaim("absent")
+	for _, claim := range []*corev1.PersistentVolumeClaim{empty, clone} {
+		claim.Annotations = map[string]string{storagehelpers.AnnSelectedNode: "absent", storagehelpers.AnnStorageProvisioner: "stowage.local"}
+	}
+	s.create(t, secret, pending, empty, clone)
+	defer s.remove(t, pending, empty, clone)
 	volume := w.volume()
 	s.await(t, volume, "be read", func() bool { return true })
 	journal := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "stowage-orders-stowage.local-" + here}}
@@ -54,16 +60,18 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 	patch := func(c client.Client, object client.Object, body string) error {
 		return c.Patch(ctx, object.DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, []byte(body)))
 	}
-	const label, owner = `{"metadata":{"labels":{"a":"b"}}}`, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Node","name":"n","uid":"1"}]}}`
+	const label = `{"metadata":{"labels":{"a":"b"}}}`
+	const owner = `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Node","name":"n","uid":"1"}]}}`
 	selecting := fmt.Sprintf(`{"metadata":{"annotations":{"volume.kubernetes.io/selected-node":%q}}}`, elsewhere)
 	// Only directory volumes, which root does not test with, are marked so.
 	const grown = `{"metadata":{"annotations":{"volume.kubernetes.io/node-expansion-not-required":"yes"}}}`
 
 	// These show that a refusal below is for its one difference.
 	must.Do(t, errors.Join(newVolume(own, func(*corev1.PersistentVolumeSpec) {}), own.Delete(ctx, volume),
-		own.Update(ctx, journal.DeepCopy()), patch(own, contentOf(snapshot), label), patch(own, w.claim, grown)))
+		own.Update(ctx, journal.DeepCopy()), patch(own, contentOf(snapshot), label), patch(own, w.claim, grown),
+		patch(other, clone, selecting)))
 
-	refused := 0
+	refused := checkLocality(t, own, here, volume)
 	for _, c := range []struct {
 		what, why string
 		err       error
@@ -88,6 +96,8 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 		{"annotate a claim", "only a claim's", patch(own, w.claim, `{"metadata":{"annotations":{"a":"b"}}}`)},
 		{"mark another node's claim as grown", "only a claim's", patch(other, w.claim, grown)},
 		{"take another node's claim", "select only itself", patch(other, w.claim, selecting)},
+		{"take another node's pending claim that is no copy", "select only itself", patch(other, empty, selecting)},
+		{"give a copy to another node", "select only itself", patch(own, clone, selecting)},
 		{"take another driver's claim", "select only itself", patch(other, pending, selecting)},
 		{"write the status of another node's claim", "status of a claim",
 			other.Status().Patch(ctx, w.claim.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Lost"}}`)))},

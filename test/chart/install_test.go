@@ -23,7 +23,7 @@ import (
 // The steps follow docs/install.md, and each builds on those before it.
 func TestFromInstallationToTheWayBack(t *testing.T) {
 	t.Parallel()
-	values := "agents={" + strings.Join(nodes, ",") + "},storageClasses.immediate.volumeBindingMode=Immediate"
+	values := "agents={" + strings.Join(nodes, ",") + "}"
 	if os.Geteuid() == 0 {
 		testenv.RequireRoot(t)
 	} else {
@@ -32,7 +32,7 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 	s := newSite(t)
 	s.StartScheduler(t)
 	startStockControllers := func() *testenv.Process {
-		return s.StartControllerManager(t, "--controllers="+strings.Join(localcluster.VolumeControllers, ","))
+		return s.StartControllerManager(t, "--controllers=statefulset-controller,"+strings.Join(localcluster.VolumeControllers, ","))
 	}
 	stock := startStockControllers()
 	step := func(name string, run func(*testing.T)) {
@@ -58,6 +58,10 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 		s.upgrade(t, "snapshots.enabled=true")
 		s.exerciseSnapshot(t, kept)
 		snapshot = s.snapshot(t, "kept", kept)
+	})
+	step("copies draw their pods to the source's node", func(t *testing.T) {
+		s.exerciseStatefulSet(t, kept, snapshot)
+		s.exerciseStrandedPod(t, kept)
 	})
 	step("a node's credentials are confined to that node", func(t *testing.T) { s.checkConfinement(t, kept, snapshot) })
 	step("Stowage's controllers take over", func(t *testing.T) {

@@ -38,6 +38,12 @@ func (s *site) mount(t *testing.T, w *workload, pod *corev1.Pod) {
 	t.Helper()
 	w.pod = pod
 	s.create(t, pod)
+	s.awaitMount(t, w)
+}
+
+func (s *site) awaitMount(t *testing.T, w *workload) {
+	t.Helper()
+	pod := w.pod
 	s.await(t, pod, "be scheduled", func() bool { return pod.Spec.NodeName != "" })
 	s.eventually(t, "the mount of "+pod.Name, func() (err error) {
 		w.path, err = testhost.Mounted(t.Context(), s.stateDir(pod.Spec.NodeName), pod)
@@ -93,9 +99,9 @@ func (s *site) exerciseVolume(t *testing.T) {
 	s.await(t, w.claim, "grow", func() bool { return w.claim.Status.Capacity.Storage().Value() == 2*size })
 	w.require(t, "hello")
 
-	claim := testhost.Claim(w.claim.Namespace, "clone", "immediate", 2*size)
+	claim := testhost.Claim(w.claim.Namespace, "clone", "stowage", 2*size)
 	claim.Spec.DataSource = testhost.FromClaim(w.claim.Name)
-	clone := s.deploy(t, claim)
+	clone := s.deployCopy(t, claim, w)
 	clone.require(t, "hello")
 	s.discard(t, w)
 	s.discard(t, clone)
@@ -114,9 +120,9 @@ func contentOf(snapshot *snapshotv1.VolumeSnapshot) *snapshotv1.VolumeSnapshotCo
 
 func (s *site) exerciseSnapshot(t *testing.T, source *workload) {
 	snapshot := s.snapshot(t, "backup", source)
-	claim := testhost.Claim(snapshot.Namespace, "restored", "immediate", size)
+	claim := testhost.Claim(snapshot.Namespace, "restored", "stowage", size)
 	claim.Spec.DataSource = testhost.FromSnapshot(snapshot.Name)
-	restored := s.deploy(t, claim)
+	restored := s.deployCopy(t, claim, source)
 	restored.require(t, "precious")
 	s.discard(t, restored)
 	content := contentOf(snapshot)

@@ -6,14 +6,17 @@ volumes:
   group: ""
   resources: [persistentvolumes]
   validations:
+    # The driver's label decides, or else the hostname, as in internal/rules/locality.
     - message: a node may write only volumes of stowage.local that are on that node
       expression: >-
         variables.versions.all(v,
           v.spec.?csi.driver.orValue('') == 'stowage.local' &&
           has(v.spec.nodeAffinity) &&
           v.spec.nodeAffinity.required.nodeSelectorTerms.all(term,
-            term.?matchExpressions.orValue([]).exists(e,
-              e.key == 'stowage.local/node' && e.operator == 'In' && e.values == [variables.node])))
+            has(term.matchExpressions) &&
+            [term.matchExpressions.exists(e, e.key == 'stowage.local/node') ? 'stowage.local/node' : 'kubernetes.io/hostname'].all(key,
+              term.matchExpressions.exists(e, e.key == key) &&
+              term.matchExpressions.all(e, e.key != key || e.operator == 'In' && e.values == [variables.node]))))
     # A kubelet may read the Secrets that its pods' volumes name.
     - message: a node may not write a volume that names a Secret
       expression: >-
@@ -30,6 +33,11 @@ claims:
       expression: variables.versions.map(v, v.metadata.?annotations['volume.kubernetes.io/selected-node'].orValue(''))
     - name: ours
       expression: variables.selected.all(n, n in ['', variables.node])
+    # Only the node that has the source of a clone or a restore can make it, and the scheduler does not know that node.
+    - name: takesCopy
+      expression: >-
+        variables.selected[0] == variables.node &&
+        object.spec.?dataSourceRef.kind.orValue('') in ['PersistentVolumeClaim', 'VolumeSnapshot']
   validations:
     # A new owner could have the claim collected as garbage.
     - message: a node may change only a claim's selected node, its clone finalizer, its status and its expansion mark
@@ -46,7 +54,7 @@ claims:
     - message: a node may select only itself, and only for a pending claim of stowage.local
       expression: >-
         variables.selected[0] == variables.selected[1] ||
-        variables.ours && object.spec.?volumeName.orValue('') == '' &&
+        (variables.ours || variables.takesCopy) && object.spec.?volumeName.orValue('') == '' &&
         object.metadata.?annotations['volume.kubernetes.io/storage-provisioner'].orValue('') == 'stowage.local'
     - message: a node may not write the status of a claim of another node or driver
       expression: >-

@@ -10,15 +10,12 @@ import (
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/rules/locality"
 )
-
-// managedBy is the label that sends a VolumeSnapshotContent to one node's snapshotter.
-const managedBy = "snapshot.storage.kubernetes.io/managed-by"
 
 // objects is what a cluster says about one kind of entry.
 type objects struct {
@@ -37,6 +34,10 @@ type owner struct {
 	waiting bool
 }
 
+func nodeOf(view *store.View) *locality.Node {
+	return &locality.Node{Name: view.Node, Topology: map[string]string{driver.TopologyKey: view.Node}}
+}
+
 func readVolumes(ctx context.Context, cluster client.Reader, view *store.View) (objects, error) {
 	o := objects{handles: map[string]bool{}, owners: map[string]owner{}}
 	// Claims come first: one that is no longer pending has its volume by now.
@@ -51,7 +52,7 @@ func readVolumes(ctx context.Context, cluster client.Reader, view *store.View) (
 	if err := cluster.List(ctx, &volumes); err != nil {
 		return o, fmt.Errorf("list volumes: %w", err)
 	}
-	labels := map[string]string{driver.TopologyKey: view.Node, corev1.LabelHostname: view.Node}
+	node := nodeOf(view)
 	for _, pv := range volumes.Items {
 		if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != driver.Name {
 			continue
@@ -61,7 +62,7 @@ func readVolumes(ctx context.Context, cluster client.Reader, view *store.View) (
 			found.claim = ref.Namespace + "/" + ref.Name
 		}
 		o.handles[found.handle] = true
-		if volume.CheckNodeAffinity(&pv, labels) == nil {
+		if node.Has(&pv) {
 			o.local = append(o.local, found)
 		}
 	}
@@ -78,14 +79,15 @@ func readSnapshots(ctx context.Context, cluster client.Reader, view *store.View)
 		if content.Spec.Driver != driver.Name {
 			continue
 		}
-		handle := cmp.Or(content.Spec.Source.SnapshotHandle, cmp.Or(content.Status, &snapshotv1.VolumeSnapshotContentStatus{}).SnapshotHandle)
+		status := cmp.Or(content.Status, &snapshotv1.VolumeSnapshotContentStatus{})
+		handle := cmp.Or(content.Spec.Source.SnapshotHandle, status.SnapshotHandle)
 		if handle == nil {
 			o.owners[string(content.Spec.VolumeSnapshotRef.UID)] = owner{content.Name, true}
 			continue
 		}
 		o.handles[*handle] = true
 		source := content.Spec.Source.VolumeHandle
-		if content.Labels[managedBy] == view.Node || source != nil && !absent(view, store.Volume, *source) {
+		if nodeOf(view).HasContent(&content) || source != nil && !absent(view, store.Volume, *source) {
 			o.local = append(o.local, object{name: "VolumeSnapshotContent " + content.Name, handle: *handle})
 		}
 	}

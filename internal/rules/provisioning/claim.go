@@ -9,6 +9,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/stowage/stowage/internal/rules/inspect"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
 )
 
@@ -16,8 +17,10 @@ import (
 type Provisioner struct {
 	Driver    string
 	Migration migration.Plugins
-	// Node is nil unless the provisioner serves one node. Its labels hold the driver's topology.
-	Node *corev1.Node
+	// Node is nil unless the provisioner serves only the claims of one node.
+	Node *locality.Node
+	// Home is the node whose disks the driver has, in either mode. It is nil for a driver that reaches all.
+	Home *locality.Node
 }
 
 // Serves reports whether a class's provisioner means this driver.
@@ -45,6 +48,8 @@ const (
 	Refuse
 	// Volunteer means that this node should offer itself for a claim that no scheduler will place.
 	Volunteer
+	// TakeOver means that this node should select itself in place of another, if it has the claim's source.
+	TakeOver
 	// Provision means that a disk should be made.
 	Provision
 )
@@ -54,6 +59,7 @@ const (
 func (p Provisioner) ForClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (ClaimStep, string) {
 	selected := claim.Annotations[storagehelpers.AnnSelectedNode]
 	source, sourceErr := SourceOf(claim)
+	another := p.Node != nil && selected != "" && selected != p.Node.Name
 	switch {
 	case claim.Spec.VolumeName != "":
 		return Leave, fmt.Sprintf("the claim has the volume %s", claim.Spec.VolumeName)
@@ -61,7 +67,7 @@ func (p Provisioner) ForClaim(claim *corev1.PersistentVolumeClaim, class *storag
 		return Leave, "the claim is being deleted"
 	case !p.AskedBy(claim):
 		return Leave, fmt.Sprintf("the binder has not handed the claim to %s", p.Driver)
-	case p.Node != nil && selected != "" && selected != p.Node.Name:
+	case another && (!source.Copied() || claim.Spec.Selector != nil):
 		return Leave, fmt.Sprintf("the claim is for node %s", selected)
 	case class == nil:
 		return Leave, fmt.Sprintf("the storage class %q does not exist", storagehelpers.GetPersistentVolumeClaimClass(claim))
@@ -69,23 +75,19 @@ func (p Provisioner) ForClaim(claim *corev1.PersistentVolumeClaim, class *storag
 		return Leave, fmt.Sprintf("the storage class %s is for the provisioner %s", class.Name, class.Provisioner)
 	case selected == "" && inspect.WaitsForConsumer(class):
 		return Leave, "the scheduler has not chosen a node"
+	case another:
+		return TakeOver, fmt.Sprintf("the claim is for node %s, but only the node that has %s can fill it", selected, source.Name)
 	case sourceErr != nil:
 		return Refuse, sourceErr.Error()
 	case source.Kind == FromPopulator:
 		return Leave, fmt.Sprintf("a volume populator must fill the claim from %s", source.Name)
 	case claim.Spec.Selector != nil:
 		return Refuse, "a claim with spec.selector cannot be provisioned: remove the selector, or create a volume that matches it"
-	case p.Node != nil && selected == "" && !Allows(class.AllowedTopologies, p.Node.Labels):
+	case p.Node != nil && selected == "" && !Allows(class.AllowedTopologies, p.Node.Topology):
 		return Leave, fmt.Sprintf("the storage class %s does not allow node %s", class.Name, p.Node.Name)
 	case p.Node != nil && selected == "":
 		return Volunteer, "no node with room for the claim has taken it yet"
 	default:
 		return Provision, fmt.Sprintf("the driver %s must create the volume %s", p.Driver, VolumeName(claim.UID))
 	}
-}
-
-// OnNode reports whether a node can reach a volume. Only the node's name and labels count. A nil
-// node stands for a controller that serves the whole cluster.
-func OnNode(volume *corev1.PersistentVolume, node *corev1.Node) bool {
-	return node == nil || storagehelpers.CheckNodeAffinity(volume, node.Labels) == nil
 }

@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"github.com/stowage/stowage/internal/rules/locality"
 )
 
 const driver = "example.com"
@@ -51,7 +53,9 @@ func newScene(change func(*scene)) *scene {
 }
 
 func perNode(s *scene) {
-	s.p.Node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a", Labels: Segment{"zone": "a"}}}
+	s.p.Node = &locality.Node{Name: "a", Topology: Segment{"zone": "a"}}
+	s.p.Home = s.p.Node
+	s.volume.Spec.NodeAffinity = affinity([]Segment{{"zone": "a"}})
 }
 
 func allowed(key string, values ...string) []corev1.TopologySelectorTerm {
@@ -80,6 +84,11 @@ func TestForClaim(t *testing.T) {
 		}},
 		{Volunteer, "no node", perNode},
 		{Leave, "is for node b", func(s *scene) { perNode(s); s.claim.Annotations[storagehelpers.AnnSelectedNode] = "b" }},
+		{TakeOver, "only the node that has source", func(s *scene) {
+			perNode(s)
+			s.claim.Annotations[storagehelpers.AnnSelectedNode] = "b"
+			s.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "source"}
+		}},
 		{Leave, "does not allow node a", func(s *scene) { perNode(s); s.class.AllowedTopologies = allowed("zone", "b") }},
 	} {
 		s := newScene(c.change)

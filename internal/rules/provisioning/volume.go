@@ -13,7 +13,7 @@ func (p Provisioner) Owns(volume *corev1.PersistentVolume) bool {
 	by, provisioned := volume.Annotations[storagehelpers.AnnDynamicallyProvisioned]
 	driver, _ := p.Migration.VolumeDriver(volume)
 	switch {
-	case driver != p.Driver || !OnNode(volume, p.Node):
+	case driver != p.Driver || !p.Home.Has(volume):
 		return false
 	case volume.Annotations[storagehelpers.AnnMigratedTo] == p.Driver:
 		return true
@@ -69,15 +69,24 @@ func ForVolume(volume *corev1.PersistentVolume, users Users) (VolumeStep, string
 		return AddFinalizer, "the disk must be deleted before the volume"
 	case !due(volume):
 		return Keep, "the volume's claim has not released it"
-	case users.Claim != nil && users.Claim.UID == ref.UID && (users.Claim.Spec.VolumeName == "" || users.Claim.Spec.VolumeName == volume.Name):
+	case stillWants(users.Claim, volume):
 		return Hold, fmt.Sprintf("the claim %s/%s still exists", ref.Namespace, ref.Name)
 	case len(users.Nodes) > 0:
 		return Hold, fmt.Sprintf("the volume is still attached to node %s", users.Nodes[0])
 	case twin >= 0:
-		return Hold, fmt.Sprintf("the volume %s uses the same disk: set this volume's reclaim policy to Retain and delete it", users.Twins[twin].Name)
+		return Hold, fmt.Sprintf("the volume %s uses the same disk: set this volume's reclaim policy to Retain and delete it",
+			users.Twins[twin].Name)
 	default:
 		return Delete, "the volume is released and its reclaim policy is Delete, so its driver must delete the disk"
 	}
+}
+
+// stillWants reports whether the claim that a volume is reserved for exists, and has no other volume.
+func stillWants(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) bool {
+	if claim == nil || claim.UID != volume.Spec.ClaimRef.UID {
+		return false
+	}
+	return claim.Spec.VolumeName == "" || claim.Spec.VolumeName == volume.Name
 }
 
 // due does not trust the phase alone: it lags behind an administrator who clears the claimRef to
@@ -93,7 +102,7 @@ func (p Provisioner) Spare(handle string, users []*corev1.PersistentVolume, name
 	switch {
 	case handle == "" || len(users) > 0:
 		return false
-	case namesake == nil || !OnNode(namesake, p.Node):
+	case namesake == nil || !p.Home.MayHave(namesake):
 		return true
 	}
 	// Only a volume that is certainly another disk makes this one spare.

@@ -5,16 +5,14 @@
 package snapshot
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"slices"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
@@ -37,7 +35,7 @@ const (
 	// BeingDeletedAnnotation is on a content once its snapshot has let go.
 	BeingDeletedAnnotation = provisioning.SnapshotBeingDeletedAnnotation
 	// NodeLabel on a content names the node that serves it, as NodeLabelValue spells it.
-	NodeLabel = prefix + "managed-by"
+	NodeLabel = locality.ContentLabel
 
 	secretNameAnnotation      = prefix + "deletion-secret-name"
 	secretNamespaceAnnotation = prefix + "deletion-secret-namespace"
@@ -62,12 +60,7 @@ func DriverName(content *snapshotv1.VolumeSnapshotContent) string {
 }
 
 // NodeLabelValue returns a node's name, or a digest of one that is too long for a label.
-func NodeLabelValue(node string) string {
-	if len(node) <= validation.LabelValueMaxLength {
-		return node
-	}
-	return fmt.Sprintf("%.30s-%.16x", node, sha256.Sum256([]byte(node)))
-}
+func NodeLabelValue(node string) string { return locality.LabelValue(node) }
 
 // Ready reports whether a claim can be restored from the snapshot.
 func Ready(snapshot *snapshotv1.VolumeSnapshot) bool {

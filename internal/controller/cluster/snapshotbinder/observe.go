@@ -5,10 +5,10 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagevolume "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/controller/kit/read"
+	"github.com/stowage/stowage/internal/rules/locality"
 	rules "github.com/stowage/stowage/internal/rules/snapshot"
 )
 
@@ -67,7 +67,7 @@ func (r *reconciler) onlyNode(ctx context.Context, volume *corev1.PersistentVolu
 	}
 	found := ""
 	for i := range nodes.Items {
-		if storagevolume.CheckNodeAffinity(volume, nodes.Items[i].Labels) != nil {
+		if !locality.Reaches(nodes.Items[i].Labels, volume) {
 			continue
 		}
 		if found != "" {

@@ -67,7 +67,7 @@ func (r *attacher) publishes() bool {
 }
 
 func (r *attacher) serves(a *volumeAttachment) bool {
-	return a.Spec.Attacher == r.driver.Name && (r.NodeName == "" || a.Spec.NodeName == r.NodeName)
+	return a.Spec.Attacher == r.driver.Name && (r.Node == nil || a.Spec.NodeName == r.Node.Name)
 }
 
 func (r *attacher) callFor(a *volumeAttachment) attachment.Call {
@@ -114,6 +114,9 @@ func (r *attacher) attach(ctx context.Context, a *volumeAttachment) error {
 		volume, spec, err := r.volumeOf(ctx, a)
 		if err != nil {
 			return err
+		}
+		if volume != nil && !r.Node.MayHave(volume) {
+			return fmt.Errorf("the volume %s is not on node %s", volume.Name, r.Node.Name)
 		}
 		request, err := r.publishRequest(ctx, a, spec)
 		if err != nil {

@@ -24,6 +24,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/rules/attachment"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
 )
 
@@ -36,8 +37,8 @@ const (
 
 // Options configures the attacher of one driver.
 type Options struct {
-	// NodeName, if set, limits the work to the attachments of that node.
-	NodeName      string
+	// Node, if set, limits the work to the attachments and volumes of that node.
+	Node          *locality.Node
 	DefaultFSType string
 	Migration     migration.Plugins
 	Workers       int

@@ -15,7 +15,8 @@ import (
 )
 
 func (r *attacher) holdsUp(volume client.Object) bool {
-	return volume.GetDeletionTimestamp() != nil && controllerutil.ContainsFinalizer(volume, r.finalizer)
+	return volume.GetDeletionTimestamp() != nil && controllerutil.ContainsFinalizer(volume, r.finalizer) &&
+		r.Node.MayHave(volume.(*corev1.PersistentVolume))
 }
 
 // releaseVolume lets a deleted volume go once it has no attachment.

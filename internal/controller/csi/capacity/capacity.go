@@ -100,7 +100,7 @@ func (p *publisher) Reconcile(ctx context.Context, name string) (result reconcil
 func (p *publisher) survey(ctx context.Context) (err error) {
 	segments := []provisioning.Segment{nil}
 	if p.Node != nil {
-		segments[0] = p.Node.Labels
+		segments[0] = p.Node.Topology
 	} else if p.driver.HasTopology() {
 		if segments, err = topology.All(ctx, p.client, p.driver.Name); err != nil {
 			return err
@@ -192,7 +192,7 @@ func (p *publisher) publish(ctx context.Context, name string, pool pool, object 
 	owner := metav1.OwnerReference{APIVersion: "storage.k8s.io/v1", Kind: "StorageClass", Name: pool.class.Name, UID: pool.class.UID}
 	if p.Node != nil {
 		var node corev1.Node
-		if err := p.live.Get(ctx, client.ObjectKeyFromObject(p.Node), &node); err == nil {
+		if err := p.live.Get(ctx, client.ObjectKey{Name: p.Node.Name}, &node); err == nil {
 			owner = metav1.OwnerReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
 		} else if !apierrors.IsNotFound(err) {
 			return err

@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/util/workqueue"
@@ -27,14 +26,15 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/topology"
 	"github.com/stowage/stowage/internal/controller/kit/events"
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
 // Options configures the publisher of one driver.
 type Options struct {
-	// Node is set in per-node mode. Its labels are the driver's topology there.
-	Node      *corev1.Node
+	// Node is set in per-node mode.
+	Node      *locality.Node
 	Namespace string
 	// PollInterval catches the changes of capacity that no volume causes.
 	PollInterval time.Duration
@@ -91,7 +91,7 @@ func Setup(mgr manager.Manager, driver *csiclient.Driver, opts Options) (refresh
 
 // ownLabels are the stock provisioner's, so that in one namespace each clears away the figures
 // that the other left, which the scheduler would go on believing.
-func ownLabels(driver string, node *corev1.Node) map[string]string {
+func ownLabels(driver string, node *locality.Node) map[string]string {
 	manager := "external-provisioner"
 	if node != nil {
 		if manager += "-" + node.Name; len(manager) > validation.LabelValueMaxLength {
@@ -106,7 +106,7 @@ func (p *publisher) volumeChanges() handler.TypedFuncs[client.Object, string] {
 		volume := object.(*corev1.PersistentVolume)
 		if driver, _ := p.Migration.VolumeDriver(volume); driver == p.driver.Name {
 			p.refresh(func(segment provisioning.Segment) bool {
-				return provisioning.OnNode(volume, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: segment}})
+				return p.Node != nil && p.Node.Has(volume) || locality.Reaches(segment, volume)
 			})
 		}
 	}

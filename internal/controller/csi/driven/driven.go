@@ -18,14 +18,14 @@ import (
 	"github.com/stowage/stowage/internal/controller/kit/read"
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/rules/inspect"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
-	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
 // Options configures the resizer, the modifier and the snapshotter.
 type Options struct {
-	// NodeName, if set, limits the work to volumes on that node.
-	NodeName string
+	// Home, if set, limits the work to the volumes and snapshots on that node.
+	Home *locality.Node
 	// ExtraCreateMetadata passes the names of a snapshot's API objects to the driver as parameters.
 	ExtraCreateMetadata bool
 	// Workers is how many objects are handled at once. Zero is the manager's default.
@@ -39,7 +39,6 @@ type Scope struct {
 	Driver *csiclient.Driver
 
 	cache   client.Reader
-	live    client.Reader
 	secrets corev1client.CoreV1Interface
 }
 
@@ -49,7 +48,7 @@ func NewScope(mgr manager.Manager, driver *csiclient.Driver, options Options) (*
 	if err != nil {
 		return nil, fmt.Errorf("make a client for secrets: %w", err)
 	}
-	return &Scope{Options: options, Driver: driver, cache: mgr.GetClient(), live: mgr.GetAPIReader(), secrets: secrets}, nil
+	return &Scope{Options: options, Driver: driver, cache: mgr.GetClient(), secrets: secrets}, nil
 }
 
 // Queue returns the settings of a reconciler that calls the driver.
@@ -90,15 +89,8 @@ func (s *Scope) Read(ctx context.Context, from client.Reader, key client.ObjectK
 	if err != nil {
 		return nil, err
 	}
-	if s.NodeName != "" {
-		// A cache would have every node watch every other.
-		var node corev1.Node
-		if err := s.live.Get(ctx, client.ObjectKey{Name: s.NodeName}, &node); err != nil {
-			return nil, fmt.Errorf("read this node: %w", err)
-		}
-		if !provisioning.OnNode(translated, &node) {
-			return nil, nil
-		}
+	if !s.Home.Has(translated) {
+		return nil, nil
 	}
 	return &Bound{Claim: claim, Volume: volume, CSI: translated}, nil
 }

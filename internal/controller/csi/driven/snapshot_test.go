@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/stowage/stowage/internal/controller/csi/driven"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 	rules "github.com/stowage/stowage/internal/rules/snapshot"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
@@ -276,7 +277,7 @@ func TestEachNodeServesItsOwnVolumesAndSnapshots(t *testing.T) {
 	other := faultdriver.Start(t, faultdriver.Options{Name: w.driver.Name})
 	for node, driver := range map[string]*faultdriver.Driver{w.name + "-here": w.driver, w.name + "-there": other} {
 		w.create(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node, Labels: map[string]string{"place": node}}})
-		w.startWith(driver, driven.Options{NodeName: node}, func(*http.Request) bool { return false })
+		w.startWith(driver, driven.Options{Home: &locality.Node{Name: node, Topology: map[string]string{"place": node}}}, func(*http.Request) bool { return false })
 	}
 	w.request("2Gi")
 	testenv.Eventually(t, "the expansion", w.grown("2Gi"))

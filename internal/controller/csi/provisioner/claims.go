@@ -18,6 +18,7 @@ import (
 
 	"github.com/stowage/stowage/internal/controller/kit/read"
 	"github.com/stowage/stowage/internal/controller/kit/write"
+	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
@@ -41,6 +42,11 @@ type attempt struct {
 	// delivered covers the time until the new volume reaches the cache.
 	delivered   bool
 	volunteerAt time.Time
+	// selectedAt is when the claim began to wait for a copy. sentBackFrom is the version of the
+	// claim that was then sent back to the scheduler.
+	selectedAt   time.Time
+	sentBack     bool
+	sentBackFrom string
 }
 
 func (r *claims) update(claim types.UID, change func(*attempt)) attempt {
@@ -48,7 +54,8 @@ func (r *claims) update(claim types.UID, change func(*attempt)) attempt {
 	defer r.mu.Unlock()
 	a := r.attempts[claim]
 	change(&a)
-	if r.attempts[claim] = a; a == (attempt{}) {
+	r.attempts[claim] = a
+	if a == (attempt{}) {
 		delete(r.attempts, claim)
 	}
 	return a
@@ -79,6 +86,10 @@ func (r *claims) Reconcile(ctx context.Context, key claimKey) (result reconcile.
 	if err == nil || ctx.Err() != nil {
 		return result, nil
 	}
+	if claim != nil && errors.As(err, new(sourceAway)) {
+		r.events.Event(claim, corev1.EventTypeNormal, "WaitingForSourceNode", err.Error())
+		return reconcile.Result{RequeueAfter: sourceRecheck}, nil
+	}
 	if claim != nil && !apierrors.IsConflict(err) {
 		r.events.Event(claim, corev1.EventTypeWarning, "ProvisioningFailed", err.Error())
 	}
@@ -103,14 +114,25 @@ func (r *claims) serve(ctx context.Context, claim *corev1.PersistentVolumeClaim)
 		return 0, nil
 	case provisioning.Volunteer:
 		return r.volunteer(ctx, claim, class)
+	case provisioning.TakeOver:
+		r.forget(claim.UID)
+		return r.takeOver(ctx, claim, class)
 	case provisioning.Provision:
 		volume, err := read.Global[corev1.PersistentVolume](ctx, r.cache, provisioning.VolumeName(claim.UID))
 		if err != nil || volume != nil || r.attempt(claim.UID).delivered {
 			return 0, err
 		}
+		if r.Node != nil && inspect.WaitsForConsumer(class) && claim.Spec.DataSource == nil {
+			held, again, err := r.yieldToCopies(ctx, claim)
+			if held || err != nil {
+				return again, err
+			}
+		}
 		return 0, r.place(ctx, claim, class, false)
 	default:
-		r.forget(claim.UID)
+		// A claim that was sent back is remembered until the scheduler has answered.
+		awaited := claim.Spec.VolumeName == "" && claim.Annotations[storagehelpers.AnnSelectedNode] == ""
+		r.update(claim.UID, func(a *attempt) { *a = attempt{sentBack: a.sentBack && awaited} })
 		return 0, nil
 	}
 }
@@ -144,7 +166,9 @@ func (r *claims) resume(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	if err != nil {
 		return err
 	}
-	if volume != nil && provisioning.OnNode(volume, r.Node) || volume == nil && claim != nil && claim.Spec.VolumeName == order.Volume.Name {
+	delivered := volume != nil && r.Home.MayHave(volume)
+	deliveredAndDeleted := volume == nil && claim != nil && claim.Spec.VolumeName == order.Volume.Name
+	if delivered || deliveredAndDeleted {
 		r.journal.drop(uid)
 		r.forget(uid)
 		return nil
@@ -154,7 +178,8 @@ func (r *claims) resume(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	// order finds whatever the old one made.
 	if claim != nil && r.attempt(uid).history.Vague > 0 {
 		class, err := r.classOf(ctx, claim)
-		if step, _ := r.rules.ForClaim(claim, class); err == nil && step == provisioning.Provision && class.UID != order.Class {
+		step, _ := r.rules.ForClaim(claim, class)
+		if err == nil && step == provisioning.Provision && class.UID != order.Class {
 			return r.place(ctx, claim, class, true)
 		}
 	}
@@ -191,6 +216,13 @@ type elsewhere struct {
 }
 
 func (e elsewhere) Unwrap() error { return e.error }
+
+func (r *claims) selectThisNode(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	_, err := write.Object(ctx, r.cache, claim, func(next *corev1.PersistentVolumeClaim) {
+		next.Annotations[storagehelpers.AnnSelectedNode] = r.Node.Name
+	})
+	return err
+}
 
 // reschedule takes back the choice of node, so that the scheduler or the nodes choose again.
 func (r *claims) reschedule(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {

@@ -26,11 +26,14 @@ const slowCall = time.Second
 
 // create asks for the disk of an order that is in the journal, and gives it a volume. It does so
 // even if the claim is gone: the volume is then released, and its reclaim policy has the last word.
-func (r *claims) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, order *provisioning.Order, request *csi.CreateVolumeRequest) error {
+func (r *claims) create(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, order *provisioning.Order, request *csi.CreateVolumeRequest,
+) error {
 	ref := order.Volume.Spec.ClaimRef
 	notice := time.AfterFunc(slowCall, func() {
 		if claim != nil {
-			r.events.Eventf(claim, corev1.EventTypeNormal, "Provisioning", "The driver %s is creating the volume %s", r.driver.Name, request.GetName())
+			r.events.Eventf(claim, corev1.EventTypeNormal, "Provisioning",
+				"The driver %s is creating the volume %s", r.driver.Name, request.GetName())
 		}
 	})
 	response, err := r.driver.CreateVolume(ctx, request)
@@ -54,7 +57,8 @@ func (r *claims) create(ctx context.Context, claim *corev1.PersistentVolumeClaim
 
 	// Set first, so that the deletion of this very volume is sure to clear it.
 	r.update(ref.UID, func(a *attempt) { a.delivered = claim != nil })
-	if _, err = r.clientset.CoreV1().PersistentVolumes().Create(ctx, volume, metav1.CreateOptions{}); err != nil {
+	_, err = r.clientset.CoreV1().PersistentVolumes().Create(ctx, volume, metav1.CreateOptions{})
+	if err != nil {
 		r.update(ref.UID, func(a *attempt) { a.delivered = false })
 		switch {
 		case apierrors.IsAlreadyExists(err):
@@ -100,6 +104,10 @@ func (r *claims) failed(ctx context.Context, order *provisioning.Order, cause er
 	}
 	if r.Exhausted != nil {
 		r.Exhausted(order.Segments)
+	}
+	if r.Node != nil && order.Source.Copied() {
+		// No other node can make the copy, so the claim waits here for room.
+		return unfitSource{cause}
 	}
 	return elsewhere{cause, order.SelectedNode}
 }

@@ -16,10 +16,9 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/topology"
 	"github.com/stowage/stowage/internal/controller/kit/read"
 	"github.com/stowage/stowage/internal/rules/provisioning"
-	snapshotrules "github.com/stowage/stowage/internal/rules/snapshot"
 )
 
-// unfitSource is no failure of ours. A change of the source wakes its claims, and sourceRecheck
+// unfitSource is a copy that cannot be made yet. A change of the source wakes its claims, and sourceRecheck
 // covers a change of the volume or content behind it.
 type unfitSource struct{ error }
 
@@ -50,26 +49,28 @@ func (r *claims) draft(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 	if order.Source, err = provisioning.SourceOf(claim); err != nil {
 		return nil, err
 	}
-	here := true
+	var where provisioning.Whereabouts
 	switch order.Source.Kind {
 	case provisioning.FromClaim:
-		order.SourceHandle, here, err = r.cloneSource(ctx, claim, order.Source)
+		order.SourceHandle, where, err = r.cloneSource(ctx, claim, order.Source)
 	case provisioning.FromSnapshot:
-		order.SourceHandle, here, err = r.restoreSource(ctx, claim, order.Source)
+		order.SourceHandle, where, err = r.restoreSource(ctx, claim, order.Source)
 	}
-	if err == nil && !here {
-		err = elsewhere{fmt.Errorf("the source %s is not on node %s", order.Source.Name, r.Node.Name), order.SelectedNode}
+	if err == nil && where == provisioning.Away {
+		err = sourceAway{order.Source}
 	}
 	return order, err
 }
 
-func (r *claims) segments(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, selected string) (_ []provisioning.Segment, err error) {
+func (r *claims) segments(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, selected string,
+) (_ []provisioning.Segment, err error) {
 	if !r.driver.HasTopology() {
 		return nil, nil
 	}
 	placement := provisioning.Placement{ClaimName: claim.Name, Allowed: class.AllowedTopologies, Strict: r.StrictTopology}
 	if r.Node != nil {
-		placement.Selected, placement.Strict = r.Node.Labels, true
+		placement.Selected, placement.Strict = r.Node.Topology, true
 		return placement.Segments()
 	}
 	if selected != "" {
@@ -99,56 +100,60 @@ func (r *claims) attributes(ctx context.Context, name string) (map[string]string
 	return class.Parameters, nil
 }
 
-func (r *claims) cloneSource(ctx context.Context, claim *corev1.PersistentVolumeClaim, from provisioning.Source) (handle string, here bool, _ error) {
+func (r *claims) cloneSource(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, from provisioning.Source,
+) (handle string, _ provisioning.Whereabouts, _ error) {
 	if !r.driver.ControllerCan(csi.ControllerServiceCapability_RPC_CLONE_VOLUME) {
-		return "", false, fmt.Errorf("the driver %s cannot clone volumes", r.driver.Name)
+		return "", provisioning.Unplaced, fmt.Errorf("the driver %s cannot clone volumes", r.driver.Name)
 	}
 	source, err := read.Namespaced[corev1.PersistentVolumeClaim](ctx, r.live, from.Namespace, from.Name)
 	if err != nil {
-		return "", false, fmt.Errorf("read the source claim: %w", err)
+		return "", provisioning.Unplaced, fmt.Errorf("read the source claim: %w", err)
 	}
 	if source == nil {
-		return "", false, unfitSource{fmt.Errorf("the source claim %s does not exist", from.Name)}
+		return "", provisioning.Unplaced, unfitSource{fmt.Errorf("the source claim %s does not exist", from.Name)}
 	}
 	volume, err := read.Global[corev1.PersistentVolume](ctx, r.live, source.Spec.VolumeName)
 	if volume != nil {
 		volume, _, err = r.Migration.Volume(volume)
 	}
 	if err != nil {
-		return "", false, err
+		return "", provisioning.Unplaced, err
 	}
 	if handle, err = provisioning.CheckClone(r.driver.Name, claim, source, volume); err != nil {
-		return "", false, unfitSource{err}
+		return "", provisioning.Unplaced, unfitSource{err}
 	}
-	return handle, provisioning.OnNode(volume, r.Node), nil
+	return handle, r.rules.FindVolume(volume), nil
 }
 
-func (r *claims) restoreSource(ctx context.Context, claim *corev1.PersistentVolumeClaim, from provisioning.Source) (handle string, here bool, _ error) {
+func (r *claims) restoreSource(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, from provisioning.Source,
+) (handle string, _ provisioning.Whereabouts, _ error) {
 	if !r.driver.ControllerCan(csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT) {
-		return "", false, fmt.Errorf("the driver %s has no snapshots", r.driver.Name)
+		return "", provisioning.Unplaced, fmt.Errorf("the driver %s has no snapshots", r.driver.Name)
 	}
 	snapshot, err := read.Namespaced[snapshotv1.VolumeSnapshot](ctx, r.live, from.Namespace, from.Name)
 	if meta.IsNoMatchError(err) {
-		return "", false, errors.New("the cluster does not have the VolumeSnapshot API")
+		return "", provisioning.Unplaced, errors.New("the cluster does not have the VolumeSnapshot API")
 	}
 	if err != nil {
-		return "", false, fmt.Errorf("read the snapshot: %w", err)
+		return "", provisioning.Unplaced, fmt.Errorf("read the snapshot: %w", err)
 	}
 	if err := r.watchSnapshots(); err != nil {
-		return "", false, err
+		return "", provisioning.Unplaced, err
 	}
 	if snapshot == nil {
-		return "", false, unfitSource{fmt.Errorf("the snapshot %s does not exist", from.Name)}
+		return "", provisioning.Unplaced, unfitSource{fmt.Errorf("the snapshot %s does not exist", from.Name)}
 	}
 	var content *snapshotv1.VolumeSnapshotContent
 	if snapshot.Status != nil && snapshot.Status.BoundVolumeSnapshotContentName != nil {
-		if content, err = read.Global[snapshotv1.VolumeSnapshotContent](ctx, r.live, *snapshot.Status.BoundVolumeSnapshotContentName); err != nil {
-			return "", false, fmt.Errorf("read the snapshot's content: %w", err)
+		content, err = read.Global[snapshotv1.VolumeSnapshotContent](ctx, r.live, *snapshot.Status.BoundVolumeSnapshotContentName)
+		if err != nil {
+			return "", provisioning.Unplaced, fmt.Errorf("read the snapshot's content: %w", err)
 		}
 	}
 	if handle, err = provisioning.CheckRestore(r.driver.Name, claim, snapshot, content); err != nil {
-		return "", false, unfitSource{err}
+		return "", provisioning.Unplaced, unfitSource{err}
 	}
-	holder := content.Labels[snapshotrules.NodeLabel]
-	return handle, r.Node == nil || holder == "" || holder == snapshotrules.NodeLabelValue(r.Node.Name), nil
+	return handle, r.rules.FindContent(content), nil
 }

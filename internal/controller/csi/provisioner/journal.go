@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
@@ -42,7 +43,7 @@ type journal struct {
 	found   func(*provisioning.Order)
 }
 
-func newJournal(configMaps corev1client.ConfigMapInterface, namespace, driver string, node *corev1.Node) *journal {
+func newJournal(configMaps corev1client.ConfigMapInterface, namespace, driver string, node *locality.Node) *journal {
 	name := "stowage-orders-" + strings.ToLower(driver)
 	if node != nil {
 		// The node's name is in plain, so that an admission policy can keep each node to its own.
@@ -104,7 +105,8 @@ func (j *journal) add(ctx context.Context, order *provisioning.Order, replace bo
 	}
 	key := string(order.Volume.Spec.ClaimRef.UID)
 	return j.commit(ctx, key, func(b *batch) {
-		if b.adds[key] = string(encoded); replace {
+		b.adds[key] = string(encoded)
+		if replace {
 			b.replaces.Insert(key)
 		}
 	})

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,6 +22,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/kit/events"
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
@@ -49,8 +49,8 @@ func init() { metrics.Registry.MustRegister(provisionSeconds, openOrders) }
 // Options configures the provisioner of one driver.
 type Options struct {
 	provisioning.Settings
-	// Node is set in per-node mode. Its labels are the driver's topology there.
-	Node *corev1.Node
+	// Node is set in per-node mode. Home is set wherever the driver has the disks of one node only.
+	Node, Home *locality.Node
 	// Namespace holds the journal.
 	Namespace string
 	// StrictTopology offers the driver only the selected node's segment.
@@ -71,6 +71,7 @@ type provisioner struct {
 	clientset kubernetes.Interface
 	events    record.EventRecorder
 	journal   *journal
+	listing   listing
 	// sources keeps a source from being let go between the moments when a new claim finds its
 	// finalizer and relies on it.
 	sources sync.RWMutex
@@ -84,13 +85,13 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, o
 	}
 	p := &provisioner{
 		Options: opts, driver: driver, cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset,
-		rules:   provisioning.Provisioner{Driver: driver.Name, Migration: opts.Migration, Node: opts.Node},
+		rules:   provisioning.Provisioner{Driver: driver.Name, Migration: opts.Migration, Node: opts.Node, Home: opts.Home},
 		events:  events.Recorder(mgr, driver.Name),
 		journal: newJournal(clientset.CoreV1().ConfigMaps(opts.Namespace), opts.Namespace, driver.Name, opts.Node),
 	}
 	// A series that begins with its first sample hides that sample from rate().
 	provisionSeconds.WithLabelValues(driver.Name)
-	if err := index.Add(ctx, mgr, unboundClaims, claimsBySource, index.VolumesByDisk); err != nil {
+	if err := index.Add(ctx, mgr, unboundClaims, claimsBySource, copiesByNamespace, index.VolumesByDisk); err != nil {
 		return err
 	}
 	return errors.Join(

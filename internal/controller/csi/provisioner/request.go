@@ -61,11 +61,18 @@ func topologies(segments []provisioning.Segment) []*csi.Topology {
 
 // diskOf puts the driver's answer in an order's terms.
 func (r *claims) diskOf(made *csi.Volume) provisioning.Disk {
-	disk := provisioning.Disk{Handle: made.GetVolumeId(), Bytes: made.GetCapacityBytes(), Attributes: made.GetVolumeContext(), Filled: made.GetContentSource() != nil}
+	disk := provisioning.Disk{
+		Handle: made.GetVolumeId(), Bytes: made.GetCapacityBytes(),
+		Attributes: made.GetVolumeContext(), Filled: made.GetContentSource() != nil,
+	}
 	if r.driver.HasTopology() {
 		for _, topology := range made.GetAccessibleTopology() {
 			disk.Segments = append(disk.Segments, topology.GetSegments())
 		}
+	}
+	if len(disk.Segments) == 0 && r.Node != nil {
+		// No node would own a volume that names none.
+		disk.Segments = []provisioning.Segment{r.Node.Topology}
 	}
 	return disk
 }

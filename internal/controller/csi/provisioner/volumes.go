@@ -66,11 +66,14 @@ func (p *provisioner) reconcileVolume(ctx context.Context, request reconcile.Req
 	}
 	switch step, _ := provisioning.ForVolume(volume, provisioning.Users{}); step {
 	case provisioning.AddFinalizer:
-		_, err = write.Object(ctx, p.cache, volume, func(next *corev1.PersistentVolume) { controllerutil.AddFinalizer(next, provisioning.VolumeFinalizer) })
+		_, err = write.Object(ctx, p.cache, volume, func(next *corev1.PersistentVolume) {
+			controllerutil.AddFinalizer(next, provisioning.VolumeFinalizer)
+		})
 	case provisioning.RemoveFinalizer:
 		err = p.letGo(ctx, volume)
 	case provisioning.Delete:
-		if err = p.reclaim(ctx, volume.Name); err != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
+		err = p.reclaim(ctx, volume.Name)
+		if err != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
 			p.events.Event(volume, corev1.EventTypeWarning, "VolumeFailedDelete", err.Error())
 		}
 	}
@@ -96,7 +99,20 @@ func (p *provisioner) reclaim(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	switch step, reason := provisioning.ForVolume(volume, users); {
+	step, reason := provisioning.ForVolume(volume, users)
+	if step == provisioning.Delete {
+		sharing, err := p.volumesOf(ctx, handle)
+		unchanged := func(v *corev1.PersistentVolume) bool {
+			return v.UID == volume.UID && v.ResourceVersion == volume.ResourceVersion
+		}
+		// A change of the volume during the wait for the list wakes it again.
+		if err != nil || !slices.ContainsFunc(sharing, unchanged) {
+			return err
+		}
+		users.Twins = besides(sharing, volume.Name)
+		step, reason = provisioning.ForVolume(volume, users)
+	}
+	switch {
 	case step == provisioning.Hold && len(users.Nodes) > 0:
 		// This is the usual order of things, and the attachment's end wakes the volume.
 		p.events.Event(volume, corev1.EventTypeNormal, "VolumeDelete", reason)
@@ -131,10 +147,11 @@ func (p *provisioner) usersOf(ctx context.Context, volume *corev1.PersistentVolu
 	if users.Claim, err = read.ClaimOf(ctx, p.live, volume); err != nil {
 		return users, err
 	}
-	if users.Twins, err = p.volumesOf(ctx, handle); err != nil {
+	sharing, err := p.cachedVolumesOf(ctx, handle)
+	if err != nil {
 		return users, err
 	}
-	users.Twins = slices.DeleteFunc(users.Twins, func(v *corev1.PersistentVolume) bool { return v.Name == volume.Name })
+	users.Twins = besides(sharing, volume.Name)
 	if !p.attaches() {
 		return users, nil
 	}
@@ -156,19 +173,6 @@ func (p *provisioner) usersOf(ctx context.Context, volume *corev1.PersistentVolu
 		}
 	}
 	return users, nil
-}
-
-// volumesOf returns the volumes that name a disk of this driver, here.
-func (p *provisioner) volumesOf(ctx context.Context, handle string) ([]*corev1.PersistentVolume, error) {
-	var list corev1.PersistentVolumeList
-	err := p.cache.List(ctx, &list, index.VolumesByDisk.Is(attachment.Disk{Driver: p.driver.Name, Handle: handle}.String()))
-	var volumes []*corev1.PersistentVolume
-	for i := range list.Items {
-		if provisioning.OnNode(&list.Items[i], p.Node) {
-			volumes = append(volumes, &list.Items[i])
-		}
-	}
-	return volumes, err
 }
 
 func (p *provisioner) deletionSecrets(ctx context.Context, volume *corev1.PersistentVolume) (map[string]string, error) {

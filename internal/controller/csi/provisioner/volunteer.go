@@ -10,9 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
-
-	"github.com/stowage/stowage/internal/controller/kit/write"
 )
 
 const (
@@ -26,7 +23,7 @@ const (
 
 // volunteer selects this node for a claim with immediate binding. Of several nodes, the first to
 // write wins.
-func (r *claims) volunteer(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (again time.Duration, _ error) {
+func (r *claims) volunteer(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (time.Duration, error) {
 	a := r.update(claim.UID, func(a *attempt) {
 		if a.volunteerAt.IsZero() {
 			a.volunteerAt = time.Now().Add(rand.N(volunteerWindow << r.contention.Load()))
@@ -37,7 +34,7 @@ func (r *claims) volunteer(ctx context.Context, claim *corev1.PersistentVolumeCl
 	}
 
 	order, err := r.draft(ctx, claim, class)
-	if errors.As(err, new(elsewhere)) {
+	if errors.As(err, new(sourceAway)) {
 		return 0, nil
 	}
 	if err != nil {
@@ -55,21 +52,28 @@ func (r *claims) volunteer(ctx context.Context, claim *corev1.PersistentVolumeCl
 		if err != nil {
 			return 0, err
 		}
-		if room.GetAvailableCapacity() < request.GetCapacityRange().GetRequiredBytes() {
-			r.events.Eventf(claim, corev1.EventTypeWarning, "ProvisioningFailed", "Node %s has no room for %s", r.Node.Name, claim.Spec.Resources.Requests.Storage())
+		if largestVolume(room) < request.GetCapacityRange().GetRequiredBytes() {
+			r.events.Eventf(claim, corev1.EventTypeWarning, "ProvisioningFailed",
+				"Node %s has no room for %s", r.Node.Name, claim.Spec.Resources.Requests.Storage())
 			return noRoomDelay, nil
 		}
 	}
 
-	_, err = write.Object(ctx, r.cache, claim, func(next *corev1.PersistentVolumeClaim) {
-		next.Annotations[storagehelpers.AnnSelectedNode] = r.Node.Name
-	})
+	err = r.selectThisNode(ctx, claim)
 	if apierrors.IsConflict(err) {
 		r.contention.Store(min(r.contention.Load()+1, maxContention))
 		return 0, nil
 	}
 	r.contention.Store(max(r.contention.Load()-1, 0))
 	return 0, err
+}
+
+// largestVolume is the limit that the scheduler applies too. A thin volume can exceed the free space.
+func largestVolume(room *csi.GetCapacityResponse) int64 {
+	if largest := room.GetMaximumVolumeSize(); largest != nil {
+		return largest.GetValue()
+	}
+	return room.GetAvailableCapacity()
 }
 
 func first(topologies []*csi.Topology) *csi.Topology {

@@ -3,6 +3,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,8 +13,6 @@ import (
 	"sync"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -25,6 +24,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/resizer"
 	"github.com/stowage/stowage/internal/controller/csi/snapshotter"
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
@@ -141,9 +141,13 @@ func (s *sidecars) setUp(ctx context.Context, driver *csiclient.Driver) error {
 }
 
 func (s *sidecars) addReconcilers(ctx context.Context, driver *csiclient.Driver) error {
-	node, err := s.node(ctx, driver)
+	home, err := s.home(ctx, driver)
 	if err != nil {
 		return err
+	}
+	var node *locality.Node
+	if s.NodeName != "" {
+		node = home
 	}
 	var refresh func([]provisioning.Segment)
 	if s.Capacity && driver.ControllerCan(csi.ControllerServiceCapability_RPC_GET_CAPACITY) {
@@ -158,24 +162,28 @@ func (s *sidecars) addReconcilers(ctx context.Context, driver *csiclient.Driver)
 	if driver.ControllerCan(csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME) {
 		if err := provisioner.Setup(ctx, s.mgr, driver, provisioner.Options{
 			Settings: provisioning.Settings{DefaultFSType: s.DefaultFSType, ExtraCreateMetadata: s.ExtraCreateMetadata},
-			Node:     node, Namespace: s.Namespace, StrictTopology: s.StrictTopology, Migration: s.Migration,
+			Node:     node, Home: home, Namespace: s.Namespace, StrictTopology: s.StrictTopology, Migration: s.Migration,
 			Workers: s.Workers, Exhausted: refresh,
 		}); err != nil {
 			return err
 		}
 	}
-	shared := driven.Options{NodeName: s.NodeName, ExtraCreateMetadata: s.ExtraCreateMetadata, Workers: s.Workers, Migration: s.Migration}
+	shared := driven.Options{Home: home, ExtraCreateMetadata: s.ExtraCreateMetadata, Workers: s.Workers, Migration: s.Migration}
 	return errors.Join(
-		attacher.Setup(ctx, s.mgr, driver, attacher.Options{NodeName: s.NodeName, DefaultFSType: s.DefaultFSType, Migration: s.Migration, Workers: s.Workers}),
+		attacher.Setup(ctx, s.mgr, driver, attacher.Options{
+			Node: node, DefaultFSType: s.DefaultFSType, Migration: s.Migration, Workers: s.Workers,
+		}),
 		resizer.Setup(ctx, s.mgr, driver, shared),
 		modifier.Setup(ctx, s.mgr, driver, shared),
 		snapshotter.Setup(ctx, s.mgr, driver, shared),
 	)
 }
 
-// node asks the driver where it is, which it knows before the node has registered.
-func (s *sidecars) node(ctx context.Context, driver *csiclient.Driver) (*corev1.Node, error) {
-	if s.NodeName == "" {
+// home returns the one node whose disks a driver has, or nil if it reaches all. CSI has no way to
+// ask which it is, so another vendor's driver counts as local only in per-node mode. The driver
+// knows its topology before the node has registered.
+func (s *sidecars) home(ctx context.Context, driver *csiclient.Driver) (*locality.Node, error) {
+	if s.NodeName == "" && driver.Name != locality.LocalDriver {
 		return nil, nil
 	}
 	info, err := driver.NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})
@@ -184,8 +192,7 @@ func (s *sidecars) node(ctx context.Context, driver *csiclient.Driver) (*corev1.
 	}
 	segment := info.GetAccessibleTopology().GetSegments()
 	if !driver.HasTopology() || len(segment) == 0 {
-		// Every node would take every volume for its own, and report its disk deleted.
 		return nil, errors.New("per-node mode needs a driver that reports its topology")
 	}
-	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.NodeName, Labels: segment}}, nil
+	return &locality.Node{Name: cmp.Or(s.NodeName, info.GetNodeId()), Topology: segment}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -13,8 +14,7 @@ import (
 
 // mayServe reports whether a content is this driver's, and not another node's.
 func (r *reconciler) mayServe(c *content) bool {
-	node := c.Labels[rules.NodeLabel]
-	return c.Spec.Driver == r.Driver.Name && (r.NodeName == "" || node == "" || node == rules.NodeLabelValue(r.NodeName))
+	return c.Spec.Driver == r.Driver.Name && (c.Labels[rules.NodeLabel] == "" || r.Home.HasContent(c))
 }
 
 // adopt labels a content that names no node, if its data is on this one. Without
@@ -26,7 +26,7 @@ func (r *reconciler) adopt(ctx context.Context, c *content) error {
 		return err
 	}
 	_, err = write.Object(ctx, r.client, c, func(c *content) {
-		metav1.SetMetaDataLabel(&c.ObjectMeta, rules.NodeLabel, rules.NodeLabelValue(r.NodeName))
+		metav1.SetMetaDataLabel(&c.ObjectMeta, rules.NodeLabel, rules.NodeLabelValue(r.Home.Name))
 	})
 	return err
 }
@@ -37,11 +37,16 @@ func (r *reconciler) isHere(ctx context.Context, c *content) (bool, error) {
 			return false, nil
 		}
 		found, err := r.ask(ctx, c, handle)
+		if apierrors.IsNotFound(err) {
+			// A content can outlive its class, and most drivers list without the class's secret.
+			found, err = r.list(ctx, handle, nil)
+		}
 		return found != nil, err
 	}
 	var snapshot snapshotv1.VolumeSnapshot
 	ref := c.Spec.VolumeSnapshotRef
-	if err := r.live.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, &snapshot); err != nil || snapshot.Spec.Source.PersistentVolumeClaimName == nil {
+	err := r.live.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, &snapshot)
+	if err != nil || snapshot.Spec.Source.PersistentVolumeClaimName == nil {
 		return false, client.IgnoreNotFound(err)
 	}
 	source, err := r.Read(ctx, r.live, client.ObjectKey{Namespace: ref.Namespace, Name: *snapshot.Spec.Source.PersistentVolumeClaimName})

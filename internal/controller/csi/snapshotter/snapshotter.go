@@ -42,7 +42,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		if err := from.Get(ctx, request.NamespacedName, c); err != nil || !r.mayServe(c) {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
-		if r.NodeName != "" && c.Labels[rules.NodeLabel] == "" {
+		if r.Home != nil && c.Labels[rules.NodeLabel] == "" {
 			return reconcile.Result{}, r.adopt(ctx, c)
 		}
 		if step, _ = rules.DecideContent(c); step == rules.Rest {
@@ -192,6 +192,10 @@ func (r *reconciler) ask(ctx context.Context, c *content, handle string) (*csi.S
 	if err != nil {
 		return nil, err
 	}
+	return r.list(ctx, handle, secrets)
+}
+
+func (r *reconciler) list(ctx context.Context, handle string, secrets map[string]string) (*csi.Snapshot, error) {
 	response, err := r.Driver.ListSnapshots(ctx, &csi.ListSnapshotsRequest{SnapshotId: handle, Secrets: secrets})
 	for _, entry := range response.GetEntries() {
 		// An empty handle lists everything, and must not pick up someone else's snapshot.
