@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -22,7 +23,7 @@ import (
 
 type fsckFlags struct {
 	store, kubeconfig, address, output string
-	doomed                             []string
+	doomed, pools                      []string
 }
 
 func newFsckCommand() *cobra.Command {
@@ -43,7 +44,8 @@ The exit code is 1 if anything is left to report.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), cmd.OutOrStdout()) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.store, "store", "", "`directory` that holds the volumes (required)")
+	flags.StringVar(&f.store, "store", "", "`directory` of the default pool (required)")
+	flags.StringArrayVar(&f.pools, "pool", nil, "another pool of the node, as `NAME=DIRECTORY` (repeatable)")
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: $KUBECONFIG, else in-cluster)")
 	flags.StringArrayVar(&f.doomed, "delete", nil, "delete the data with this `ID`, which must have no object (repeatable)")
 	flags.StringVar(&f.address, "csi-address", "", "`socket` of the store's driver, to delete while it runs")
@@ -58,7 +60,7 @@ func (f *fsckFlags) run(ctx context.Context, out io.Writer) error {
 	if f.output != "text" && f.output != "json" {
 		return fmt.Errorf("unknown output %q: want text or json", f.output)
 	}
-	view, err := store.Inspect(f.store)
+	views, err := f.inspect()
 	if err != nil {
 		return err
 	}
@@ -70,7 +72,7 @@ func (f *fsckFlags) run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	report, err := fsck.Check(ctx, view, cluster)
+	report, err := fsck.Check(ctx, views[0], cluster, views[1:]...)
 	if err != nil {
 		return err
 	}
@@ -79,7 +81,8 @@ func (f *fsckFlags) run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	for _, orphan := range orphans {
-		if err = driver.Delete(ctx, view, f.address, orphan.StoreKind(), orphan.ID); err != nil {
+		err = driver.Delete(ctx, orphan.Store(), f.address, orphan.StoreKind(), orphan.ID)
+		if err != nil {
 			break
 		}
 		orphan.Deleted = true
@@ -92,6 +95,23 @@ func (f *fsckFlags) run(ctx context.Context, out io.Writer) error {
 		return errFinding
 	}
 	return err
+}
+
+// inspect returns the default pool's store, and then the others.
+func (f *fsckFlags) inspect() ([]*store.View, error) {
+	pools, err := driver.ParsePools(f.pools)
+	if err != nil {
+		return nil, fmt.Errorf("--pool: %w", err)
+	}
+	var views []*store.View
+	for _, dir := range slices.Concat([]string{f.store}, slices.Sorted(maps.Values(pools))) {
+		view, err := store.Inspect(dir)
+		if err != nil {
+			return nil, err
+		}
+		views = append(views, view)
+	}
+	return views, nil
 }
 
 func printFsck(out io.Writer, format string, report *fsck.Report) error {

@@ -3,12 +3,15 @@ package driver
 import (
 	"errors"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/backend/directory"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
 var systemCodes []errorCode
 
-func newBackend(st *store.Store, symlink bool) backend { return directory.New(st, symlink) }
+func newBackends(st *store.Store, symlink bool) map[store.Backend]backend.Backend {
+	return map[store.Backend]backend.Backend{store.DirectoryBackend: directory.New(st, symlink)}
+}
 
-func loopSupport() error { return errors.New("loop mode needs Linux") }
+func imageSupport() error { return errors.New("the image back end (loop mode) needs Linux") }

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/backend/directory"
 	"github.com/stowage/stowage/internal/driver/backend/image"
 	"github.com/stowage/stowage/internal/driver/store"
@@ -15,19 +17,21 @@ import (
 
 var systemCodes = []errorCode{{mounts.ErrOption, codes.InvalidArgument}, {mounts.ErrOccupied, codes.FailedPrecondition}}
 
-func newBackend(st *store.Store, symlink bool) backend {
-	if st.Mode == ModeLoop {
-		return image.New(st)
+// newBackends returns those that this process can run.
+func newBackends(st *store.Store, symlink bool) map[store.Backend]backend.Backend {
+	backends := map[store.Backend]backend.Backend{store.DirectoryBackend: directory.New(st, symlink)}
+	if imageSupport() == nil {
+		backends[store.ImageBackend] = image.New(st)
 	}
-	return directory.New(st, symlink)
+	return backends
 }
 
-func loopSupport() error {
+var imageSupport = sync.OnceValue(func() error {
 	if !mounts.Permitted() {
-		return errors.New("loop mode needs root with CAP_SYS_ADMIN; directory mode does not")
+		return errors.New("the image back end (loop mode) needs root with CAP_SYS_ADMIN; the directory back end does not")
 	}
 	if _, err := os.Stat("/dev/loop-control"); err != nil {
-		return fmt.Errorf("loop mode needs the kernel's loop module: %w", err)
+		return fmt.Errorf("the image back end (loop mode) needs the kernel's loop module: %w", err)
 	}
 	return nil
-}
+})

@@ -25,23 +25,33 @@ func (s *service) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest
 }
 
 func (s *service) deleteByID(ctx context.Context, kind store.Kind, id string) error {
-	if err := s.withEntry(ctx, kind, id, s.delete); err != nil && !errors.Is(err, store.ErrNotFound) {
+	// An entry that is still being copied must not appear after it was deleted.
+	_, err := s.jobs.cancel(ctx, func(j *job) bool { return j.Purpose == purposeOf(kind) && store.IDFor(j.Name) == id })
+	if err == nil && store.ValidID(id) {
+		err = s.dropDraft(ctx, store.DraftName(string(purposeOf(kind)), id))
+	}
+	if err == nil {
+		err = s.withEntry(ctx, kind, id, s.delete)
+	}
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return fmt.Errorf("delete %s %s: %w", kind, id, err)
 	}
 	return nil
 }
 
 func (s *service) delete(e *store.Entry) error {
-	if err := s.refusePublished(e); err != nil {
+	if err := cmp.Or(s.refusePublished(e), s.jobs.refuseRead(e)); err != nil {
 		return err
 	}
-	if err := s.backend.Release(e); err != nil {
+	if err := s.backendOf(e).Release(e); err != nil {
 		return err
 	}
-	return s.store.Delete(e)
+	return s.pools.of(e).Delete(e)
 }
 
-func (s *service) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+func (s *service) ControllerExpandVolume(
+	ctx context.Context, req *csi.ControllerExpandVolumeRequest,
+) (*csi.ControllerExpandVolumeResponse, error) {
 	wanted := req.GetCapacityRange()
 	switch {
 	case req.GetVolumeId() == "":
@@ -49,10 +59,10 @@ func (s *service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 	case wanted.GetRequiredBytes() == 0 && wanted.GetLimitBytes() == 0:
 		return nil, missing("a capacity range")
 	}
-	response := &csi.ControllerExpandVolumeResponse{NodeExpansionRequired: s.store.Mode == ModeLoop}
+	response := &csi.ControllerExpandVolumeResponse{}
 	return response, s.withEntry(ctx, store.Volume, req.GetVolumeId(), func(v *store.Entry) error {
 		err := s.grow(v, wanted)
-		response.CapacityBytes = v.Size
+		response.CapacityBytes, response.NodeExpansionRequired = v.Size, s.backendOf(v).Traits().Devices
 		if errors.Is(err, store.ErrNoSpace) {
 			// Of the codes that CSI has for growth, this one lets the user recover by asking for less.
 			return status.Errorf(codes.OutOfRange, "grow volume %s: %v", v.ID, err)
@@ -63,28 +73,30 @@ func (s *service) ControllerExpandVolume(ctx context.Context, req *csi.Controlle
 
 // grow lengthens the data before the record, so the record never promises space that is not there.
 func (s *service) grow(v *store.Entry, wanted *csi.CapacityRange) error {
-	size, err := chooseSize(s.store.Mode, &csi.CapacityRange{RequiredBytes: cmp.Or(wanted.GetRequiredBytes(), 1), LimitBytes: wanted.GetLimitBytes()}, v.Size)
+	size, err := chooseSize(s.backendOf(v).Traits().Units, atLeastOneByte(wanted), v.Size)
 	if err != nil {
 		return err
 	}
 	if wanted.GetRequiredBytes() <= v.Size {
 		size = v.Size
 	}
-	if err := s.backend.Grow(v, size); err != nil || size == v.Size {
+	if err := s.backendOf(v).Grow(v, size); err != nil || size == v.Size {
 		return err
 	}
 	v.Size = size
-	return s.store.Save(v)
+	return s.pools.of(v).Save(v)
 }
 
-func (s *service) ValidateVolumeCapabilities(_ context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+func (s *service) ValidateVolumeCapabilities(
+	_ context.Context, req *csi.ValidateVolumeCapabilitiesRequest,
+) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	switch {
 	case req.GetVolumeId() == "":
 		return nil, missing("the volume ID")
 	case len(req.GetVolumeCapabilities()) == 0:
 		return nil, missing("a volume capability")
 	}
-	v, err := s.store.Get(store.Volume, req.GetVolumeId())
+	v, err := s.pools.get(store.Volume, req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +109,7 @@ func (s *service) ValidateVolumeCapabilities(_ context.Context, req *csi.Validat
 }
 
 func (s *service) checkAccess(v *store.Entry, capabilities ...*csi.VolumeCapability) error {
-	a, err := parseAccess(s.store.Mode, capabilities...)
+	a, err := parseAccess(s.backendOf(v).Traits(), capabilities...)
 	if err == nil && !a.suits(v.Record) {
 		return status.Errorf(codes.FailedPrecondition, "volume %s is %s, and cannot be used as %s", v.ID, accessOf(v.Record), a)
 	}
@@ -105,20 +117,26 @@ func (s *service) checkAccess(v *store.Entry, capabilities ...*csi.VolumeCapabil
 }
 
 func (s *service) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
-	thin, err := parseThin(req.GetParameters())
+	c, err := parseClass(req.GetParameters())
 	if err != nil {
 		return nil, err
 	}
-	// Kubernetes asks with a capability that has no access mode, so only the type counts.
-	wantsBlock := slices.ContainsFunc(req.GetVolumeCapabilities(), func(c *csi.VolumeCapability) bool { return c.GetBlock() != nil })
-	if !s.within(req.GetAccessibleTopology()) || wantsBlock && s.store.Mode == ModeDirectory {
+	name := cmp.Or(c.backend, s.mode.Backend())
+	in, err := s.pools.named(c.pool)
+	if err != nil || in.serves(name) != nil || !s.within(req.GetAccessibleTopology()) {
 		return &csi.GetCapacityResponse{}, nil
 	}
-	space, err := s.store.Space()
+	traits := in.backends[name].Traits()
+	// Kubernetes asks with a capability that has no access mode, so only the type counts.
+	wantsBlock := slices.ContainsFunc(req.GetVolumeCapabilities(), func(c *csi.VolumeCapability) bool { return c.GetBlock() != nil })
+	if wantsBlock && !traits.Devices {
+		return &csi.GetCapacityResponse{}, nil
+	}
+	space, err := in.Space()
 	if err != nil {
 		return nil, err
 	}
-	largest := space.Largest(thin || s.store.Mode == ModeDirectory)
+	largest := space.Largest(c.thin || !traits.Reserves)
 	return &csi.GetCapacityResponse{
 		AvailableCapacity: space.Free - space.Free%mebibyte,
 		MaximumVolumeSize: wrapperspb.Int64(largest - largest%mebibyte),

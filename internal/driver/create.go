@@ -5,7 +5,6 @@ package driver
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,127 +13,152 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
-// order is a checked request for a volume.
-type order struct {
+// wantedVolume is a checked request for a volume. Its Backend is empty where the driver chooses.
+type wantedVolume struct {
 	store.Record
-	capacity *csi.CapacityRange
+	pool         string
+	capacity     *csi.CapacityRange
+	capabilities []*csi.VolumeCapability
 }
 
 func (s *service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
-	o, err := s.parseOrder(req)
+	c, err := parseClass(req.GetParameters())
 	if err != nil {
 		return nil, err
 	}
-	unlock, err := s.lock(ctx, store.Volume, store.IDFor(o.Name))
+	w, err := s.parseVolume(req, c)
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := s.lock(ctx, store.Volume, store.IDFor(w.Name))
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	v, err := s.ensureVolume(ctx, o)
+	v, err := s.ensureVolume(ctx, w)
 	if err != nil {
 		return nil, err
 	}
-	return &csi.CreateVolumeResponse{Volume: s.describe(v)}, nil
+	volume := s.describe(v)
+	volume.VolumeContext = c.context()
+	return &csi.CreateVolumeResponse{Volume: volume}, nil
 }
 
-func (s *service) parseOrder(req *csi.CreateVolumeRequest) (order, error) {
-	if err := checkName(req.GetName()); err != nil {
-		return order{}, err
-	}
-	a, err := parseAccess(s.store.Mode, req.GetVolumeCapabilities()...)
-	if err != nil {
-		return order{}, err
-	}
-	thin, err := parseThin(req.GetParameters())
-	if err != nil {
-		return order{}, err
-	}
-	if err := checkKeys(req.GetMutableParameters()); err != nil {
-		return order{}, err
+func (s *service) parseVolume(req *csi.CreateVolumeRequest, c class) (wantedVolume, error) {
+	// Whether a back end can meet the capabilities is asked once it is chosen.
+	_, err := parseAccess(backend.Traits{Devices: true}, req.GetVolumeCapabilities()...)
+	if err := cmp.Or(checkName(req.GetName()), err, checkKeys(req.GetMutableParameters())); err != nil {
+		return wantedVolume{}, err
 	}
 	if requisite := req.GetAccessibilityRequirements().GetRequisite(); len(requisite) > 0 && !slices.ContainsFunc(requisite, s.within) {
-		return order{}, status.Errorf(codes.ResourceExhausted, "this driver serves node %s, where the volume may not lie", s.store.Node)
+		return wantedVolume{}, status.Errorf(codes.ResourceExhausted, "this driver serves node %s, where the volume may not lie", s.node)
 	}
-	o := order{store.Record{Name: req.GetName(), Thin: thin, Block: a.block, Filesystem: a.filesystem}, req.GetCapacityRange()}
+	w := wantedVolume{
+		Record: store.Record{Name: req.GetName(), Backend: c.backend, Thin: c.thin},
+		pool:   c.pool, capacity: req.GetCapacityRange(), capabilities: req.GetVolumeCapabilities(),
+	}
 	if claim := req.GetParameters()[kubernetesPrefix+"pvc/name"]; claim != "" {
-		o.Claim = fmt.Sprintf("%.63s/%.253s", req.GetParameters()[kubernetesPrefix+"pvc/namespace"], claim)
+		w.Claim = fmt.Sprintf("%.63s/%.253s", req.GetParameters()[kubernetesPrefix+"pvc/namespace"], claim)
 	}
 	switch source := req.GetVolumeContentSource(); {
 	case source == nil:
-		return o, nil
+		return w, nil
 	case source.GetSnapshot() != nil:
-		o.Source = store.Source{Kind: store.Snapshot, ID: source.GetSnapshot().GetSnapshotId()}
+		w.Source = store.Source{Kind: store.Snapshot, ID: source.GetSnapshot().GetSnapshotId()}
 	default:
-		o.Source = store.Source{Kind: store.Volume, ID: source.GetVolume().GetVolumeId()}
+		w.Source = store.Source{Kind: store.Volume, ID: source.GetVolume().GetVolumeId()}
 	}
-	if o.Source.ID == "" {
-		return order{}, missing("the ID of the content source")
+	if w.Source.ID == "" {
+		return wantedVolume{}, missing("the ID of the content source")
 	}
-	return o, nil
+	return w, nil
 }
 
-// ensureVolume returns the ordered volume, which it creates if need be. The caller holds its lock.
-func (s *service) ensureVolume(ctx context.Context, o order) (*store.Entry, error) {
-	v, err := s.store.Get(store.Volume, store.IDFor(o.Name))
-	switch {
-	case err == nil && !o.metBy(v.Record):
-		return nil, status.Errorf(codes.AlreadyExists, "volume %s exists with another size, type or source", v.ID)
-	case !errors.Is(err, store.ErrNotFound):
-		return v, err
+// ensureVolume returns the wanted volume, which it creates if need be. The caller holds its lock.
+func (s *service) ensureVolume(ctx context.Context, w wantedVolume) (*store.Entry, error) {
+	v, err := s.pools.existing(store.Volume, store.IDFor(w.Name))
+	if err == nil && v == nil {
+		v, err = s.createVolume(ctx, w)
 	}
-	o.Created = time.Now().UTC()
-	if o.Source.ID == "" {
-		if s.store.Mode == ModeLoop && !o.Block {
-			o.Filesystem = cmp.Or(o.Filesystem, store.Ext4)
-		}
-		if o.Size, err = chooseSize(s.store.Mode, o.capacity, minimumSize(o.Filesystem)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if !w.metBy(v, s.backendOf(v).Traits()) {
+		return nil, status.Errorf(codes.AlreadyExists, "volume %s exists with another size, type, pool or source", v.ID)
+	}
+	return v, nil
+}
+
+func (s *service) createVolume(ctx context.Context, w wantedVolume) (*store.Entry, error) {
+	if down := s.pools.down[w.pool]; down != nil {
+		// An earlier call may have made it there. A final error would have the caller forget it.
+		return nil, status.Error(codes.Unavailable, down.Error())
+	}
+	in, err := s.pools.named(w.pool)
+	if err != nil {
+		return nil, err
+	}
+	var source *store.Entry
+	fallback := s.mode.Backend()
+	if w.Source.ID != "" {
+		source, err = s.pools.get(w.Source.Kind, w.Source.ID)
+		if err != nil {
 			return nil, err
 		}
-		return s.store.Create(store.Volume, o.Record, func(draft *store.Entry) error { return s.backend.Create(s.life, draft) })
+		fallback = source.Backend
 	}
-	// Only a volume that does not exist waits for one that does, so the two locks cannot deadlock.
-	if _, err := s.store.Get(o.Source.Kind, o.Source.ID); err != nil {
+	w.Backend, w.Created = cmp.Or(w.Backend, fallback), time.Now().UTC()
+	if err := in.serves(w.Backend); err != nil {
 		return nil, err
 	}
-	err = s.withEntry(ctx, o.Source.Kind, o.Source.ID, func(source *store.Entry) (err error) {
-		v, err = s.createFrom(o, source)
-		return err
-	})
-	return v, err
+	b := in.backends[w.Backend]
+	record, err := w.shape(b.Traits(), source)
+	switch {
+	case err != nil:
+		return nil, err
+	case source != nil:
+		return s.copyEntry(ctx, in, store.Volume, record, source)
+	}
+	return in.Create(store.Volume, record, func(draft *store.Entry) error { return b.Create(s.life, draft) })
 }
 
-func (s *service) createFrom(o order, source *store.Entry) (_ *store.Entry, err error) {
-	// A filesystem may be read as a device. The reverse would hand the kernel an image that a pod made up.
-	if !o.Block {
-		if !accessOf(o.Record).suits(source.Record) {
-			return nil, invalid("%s %s is %s, and cannot become %s", source.Kind, source.ID, accessOf(source.Record), accessOf(o.Record))
+// shape settles the volume's type and size. The source is nil for an empty volume.
+func (w wantedVolume) shape(traits backend.Traits, source *store.Entry) (store.Record, error) {
+	a, err := parseAccess(traits, w.capabilities...)
+	if err != nil {
+		return store.Record{}, err
+	}
+	r := w.Record
+	r.Block = a.block
+	switch {
+	case source == nil:
+		if traits.Devices && !a.block {
+			r.Filesystem = cmp.Or(a.filesystem, store.Ext4)
 		}
-		o.Filesystem = source.Filesystem
+		r.Size, err = chooseSize(traits.Units, w.capacity, minimumSize(r.Filesystem))
+		return r, err
+	case source.Backend != r.Backend:
+		return r, invalid("%s %s is of the %s back end, so its copy needs a class of that back end", source.Kind, source.ID, source.Backend)
+	case a.block:
+		// A filesystem may be read as a device. The reverse would hand the kernel an image that a pod made up.
+	case !a.suits(source.Record):
+		return r, invalid("%s %s is %s, and cannot become %s", source.Kind, source.ID, accessOf(source.Record), a)
+	default:
+		r.Filesystem = source.Filesystem
 	}
-	capacity := o.capacity
-	if capacity.GetRequiredBytes() == 0 {
-		capacity = &csi.CapacityRange{RequiredBytes: 1, LimitBytes: capacity.GetLimitBytes()}
-	}
-	if o.Size, err = chooseSize(s.store.Mode, capacity, source.Size); err != nil {
-		return nil, err
-	}
-	return s.store.Create(store.Volume, o.Record, func(draft *store.Entry) error { return s.copy(draft, source) })
+	r.Size, err = chooseSize(traits.Units, atLeastOneByte(w.capacity), source.Size)
+	return r, err
 }
 
-func (s *service) copy(draft, source *store.Entry) error {
-	if err := s.backend.Copy(s.life, draft, source); err != nil {
-		return fmt.Errorf("copy %s %s: %w", source.Kind, source.ID, err)
-	}
-	return nil
-}
-
-func (o order) metBy(r store.Record) bool {
-	limit := o.capacity.GetLimitBytes()
-	return r.Size >= o.capacity.GetRequiredBytes() && (limit == 0 || r.Size <= limit) &&
-		accessOf(o.Record).suits(r) && r.Thin == o.Thin && r.Source == o.Source && r.Inline == o.Inline
+func (w wantedVolume) metBy(v *store.Entry, traits backend.Traits) bool {
+	a, err := parseAccess(traits, w.capabilities...)
+	limit := w.capacity.GetLimitBytes()
+	return err == nil && a.suits(v.Record) && v.Size >= w.capacity.GetRequiredBytes() && (limit == 0 || v.Size <= limit) &&
+		v.Pool == w.pool && v.Backend == cmp.Or(w.Backend, v.Backend) && v.Thin == w.Thin && v.Source == w.Source && v.Inline == w.Inline
 }
 
 func (s *service) describe(v *store.Entry) *csi.Volume {

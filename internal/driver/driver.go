@@ -1,8 +1,8 @@
 //go:build linux || darwin
 
-// Package driver is the CSI driver stowage.local, which serves volumes from a directory on the node's own disk.
+// Package driver is the CSI driver stowage.local, which serves volumes from directories on the node's own disks.
 //
-// This package speaks CSI. Package store keeps the records, and a backend (image or directory) keeps the data.
+// This package speaks CSI. Each pool is a store, which keeps the records, and a back end (image or directory) keeps the data.
 package driver
 
 import (
@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
 	"github.com/stowage/stowage/internal/socket"
 )
@@ -32,14 +33,14 @@ const (
 	DefaultInlineLimit = 1 << 30
 )
 
-// Mode is how volumes are kept.
+// Mode names the back end of classes that name none.
 type Mode = store.Mode
 
 // The modes.
 const (
 	// ModeLoop keeps each volume as a file on a loop device. It needs root.
 	ModeLoop = store.Loop
-	// ModeDirectory keeps each volume as a directory, and enforces no sizes.
+	// ModeDirectory keeps each volume as a directory.
 	ModeDirectory = store.Directory
 )
 
@@ -47,10 +48,16 @@ const (
 type Options struct {
 	// Address is the socket to serve CSI on.
 	Address string
-	// Store is the directory that holds the volumes.
-	Store    string
-	NodeName string
-	// Mode defaults to that of an existing store, else to loop as root and to directory otherwise.
+	// Store is the directory of the default pool, and Pools has those of the others by name.
+	Store string
+	Pools map[string]string
+	// IdentityDir records which store each pool is. It defaults to a directory beside Address.
+	IdentityDir string
+	// Reserve is for each pool that PoolReserves does not name.
+	Reserve      store.Reserve
+	PoolReserves map[string]store.Reserve
+	NodeName     string
+	// Mode defaults to the one that the default pool was made in, else to loop as root and to directory otherwise.
 	Mode Mode
 	// Symlink publishes directory volumes as symlinks even where mounting is possible.
 	Symlink bool
@@ -66,37 +73,42 @@ type Options struct {
 
 // Run serves the driver until ctx ends. It leaves mounted volumes as they are.
 func Run(ctx context.Context, o Options) (err error) {
-	if o.Address == "" || o.Store == "" || o.NodeName == "" {
-		return errors.New("the driver needs a CSI address, a store and a node name")
-	}
-	if o.Mode, err = chooseMode(o); err != nil {
-		return err
-	}
-	st, err := store.Open(o.Store, o.Mode, o.NodeName)
+	o, err = o.complete()
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, st.Close()) }()
+	all, err := openPools(o)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, all.close()) }()
 
 	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	s := &service{
-		life:        ctx,
-		store:       st,
-		backend:     newBackend(st, o.Symlink),
-		inlineLimit: cmp.Or(o.InlineLimit, DefaultInlineLimit),
-		metrics:     newMetrics(&st.View),
-	}
-	if err = s.start(ctx, group, o); err != nil {
+	s := newService(ctx, all, o)
+	defer s.jobs.workers.Wait()
+	err = s.start(ctx, group, o)
+	if err != nil {
 		cancel()
 	}
-	defer cancel()
 	return errors.Join(err, group.Wait())
+}
+
+// complete checks the options and fills in the defaults.
+func (o Options) complete() (_ Options, err error) {
+	if o.Address == "" || o.Store == "" || o.NodeName == "" {
+		return o, errors.New("the driver needs a CSI address, a store and a node name")
+	}
+	o.InlineLimit = cmp.Or(o.InlineLimit, DefaultInlineLimit)
+	o.IdentityDir = cmp.Or(o.IdentityDir, o.Address+".pools")
+	o.Mode, err = chooseMode(o)
+	return o, err
 }
 
 func (s *service) start(ctx context.Context, group *errgroup.Group, o Options) error {
 	// Applications may be waiting for a thaw, so this comes before anything that can fail or take long.
-	if err := s.eachVolume("thaw", s.backend.Thaw); err != nil {
+	if err := s.eachVolume("thaw", backend.Backend.Thaw); err != nil {
 		slog.Error("a volume may still be frozen", "error", err)
 	}
 	s.maintain()
@@ -109,6 +121,7 @@ func (s *service) start(ctx context.Context, group *errgroup.Group, o Options) e
 	csi.RegisterIdentityServer(server, s)
 	csi.RegisterControllerServer(server, s)
 	csi.RegisterNodeServer(server, s)
+	s.registerControl(server)
 	serve(ctx, group, server, listener)
 
 	checks := []func(context.Context) error{func(ctx context.Context) error { return probe(ctx, o.Address) }}
@@ -126,11 +139,11 @@ func (s *service) start(ctx context.Context, group *errgroup.Group, o Options) e
 		return err
 	}
 	group.Go(func() error { return s.keepMaintaining(ctx) })
-	slog.Info("driver is serving", "address", o.Address, "store", s.store.Root, "mode", s.store.Mode, "node", s.store.Node)
+	slog.Info("driver is serving", "address", o.Address, "store", o.Store, "pools", len(s.pools.open), "mode", o.Mode, "node", s.node)
 	return nil
 }
 
-// serve lets calls finish when ctx ends, so that none is left holding a freeze.
+// serve lets calls finish when ctx ends, so that none is left half done.
 func serve(ctx context.Context, group *errgroup.Group, server *grpc.Server, listener net.Listener) {
 	group.Go(func() error {
 		if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
@@ -163,7 +176,7 @@ func chooseMode(o Options) (Mode, error) {
 	case ModeDirectory:
 		return mode, nil
 	case ModeLoop:
-		return mode, loopSupport()
+		return mode, imageSupport()
 	}
 	return "", fmt.Errorf("unknown mode %q: want loop or directory", mode)
 }

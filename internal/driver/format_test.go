@@ -3,6 +3,7 @@
 package driver_test
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,7 +21,7 @@ import (
 func TestAStoreOfFormatVersion1Opens(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.stop()
-		must.Do(t, os.RemoveAll(r.options.Store))
+		must.Do(t, errors.Join(os.RemoveAll(r.options.Store), os.RemoveAll(r.options.Address+".pools")))
 		command(t, "tar", "--no-same-owner", "-xzf", "testdata/store-v1-"+string(r.options.Mode)+".tar.gz", "-C", r.dir)
 		r.start()
 		wantContents(t, r.claim("files", "", 16*mib).up()+"/file", []byte("later"))

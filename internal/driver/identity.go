@@ -14,28 +14,45 @@ import (
 )
 
 func (s *service) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	identity, err := s.store.Identity()
-	return &csi.GetPluginInfoResponse{
-		Name: Name, VendorVersion: version.String(), Manifest: map[string]string{"mode": string(s.store.Mode), "store": identity},
-	}, err
+	manifest := map[string]string{"mode": string(s.mode)}
+	for _, p := range s.pools.open {
+		key := "store"
+		if p.Pool != DefaultPool {
+			key += "/" + p.Pool
+		}
+		// A pool whose disk is gone has no place.
+		if place, err := p.Place(); err == nil {
+			manifest[key] = place
+		}
+	}
+	return &csi.GetPluginInfoResponse{Name: Name, VendorVersion: version.String(), Manifest: manifest}, nil
 }
 
+// Probe fails once a store is no longer where it was opened. A restarted driver serves the other pools.
 func (s *service) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
-	if err := s.store.Check(); err != nil {
-		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	for _, p := range s.pools.open {
+		if err := p.Check(); err != nil {
+			return nil, status.Error(codes.FailedPrecondition, err.Error())
+		}
 	}
 	return &csi.ProbeResponse{Ready: wrapperspb.Bool(true)}, nil
 }
 
 func (*service) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
+	offers := func(service csi.PluginCapability_Service_Type) *csi.PluginCapability {
+		return &csi.PluginCapability{Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: service}}}
+	}
+	online := &csi.PluginCapability_VolumeExpansion{Type: csi.PluginCapability_VolumeExpansion_ONLINE}
 	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{
-		{Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}}},
-		{Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS}}},
-		{Type: &csi.PluginCapability_VolumeExpansion_{VolumeExpansion: &csi.PluginCapability_VolumeExpansion{Type: csi.PluginCapability_VolumeExpansion_ONLINE}}},
+		offers(csi.PluginCapability_Service_CONTROLLER_SERVICE),
+		offers(csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS),
+		{Type: &csi.PluginCapability_VolumeExpansion_{VolumeExpansion: online}},
 	}}, nil
 }
 
-func (*service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func (*service) ControllerGetCapabilities(
+	context.Context, *csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	response := &csi.ControllerGetCapabilitiesResponse{}
 	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
@@ -72,15 +89,15 @@ func (*service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesReq
 }
 
 func (s *service) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	return &csi.NodeGetInfoResponse{NodeId: s.store.Node, AccessibleTopology: s.topology()}, nil
+	return &csi.NodeGetInfoResponse{NodeId: s.node, AccessibleTopology: s.topology()}, nil
 }
 
 func (s *service) topology() *csi.Topology {
-	return &csi.Topology{Segments: map[string]string{TopologyKey: s.store.Node}}
+	return &csi.Topology{Segments: map[string]string{TopologyKey: s.node}}
 }
 
 // within reports whether this node lies in a topology.
 func (s *service) within(t *csi.Topology) bool {
 	node, named := t.GetSegments()[TopologyKey]
-	return !named || node == s.store.Node
+	return !named || node == s.node
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
@@ -28,7 +29,7 @@ func (s *service) publishInline(ctx context.Context, req *csi.NodePublishVolumeR
 	if err != nil {
 		return err
 	}
-	a, err := parseAccess(s.store.Mode, req.GetVolumeCapability())
+	a, err := parseAccess(backend.Traits{Devices: true}, req.GetVolumeCapability())
 	if err != nil {
 		return err
 	}
@@ -44,16 +45,19 @@ func (s *service) publishInline(ctx context.Context, req *csi.NodePublishVolumeR
 		return err
 	}
 	defer unlock()
-	v, err := s.ensureVolume(ctx, order{
-		store.Record{Name: id, Inline: true, Filesystem: a.filesystem},
-		&csi.CapacityRange{RequiredBytes: size, LimitBytes: s.inlineLimit},
+	v, err := s.ensureVolume(ctx, wantedVolume{
+		Record:       store.Record{Name: id, Inline: true},
+		pool:         DefaultPool,
+		capacity:     &csi.CapacityRange{RequiredBytes: size, LimitBytes: s.inlineLimit},
+		capabilities: []*csi.VolumeCapability{req.GetVolumeCapability()},
 	})
 	if err != nil {
 		return err
 	}
 	neverPublished := len(v.Targets) == 0
 	// After a refusal, the kubelet does not call again to clean up.
-	if err = s.publish(v, "", target, req); err != nil && neverPublished {
+	err = s.publish(v, "", target, req)
+	if err != nil && neverPublished {
 		err = errors.Join(err, s.delete(v))
 	}
 	return doing("publish", v, err)
@@ -76,7 +80,7 @@ func parseInlineSize(attributes map[string]string, limit int64) (int64, error) {
 	case err != nil || size.Sign() <= 0:
 		return 0, invalid(`attribute "size" is %q: want a size such as 100Mi`, text)
 	case size.CmpInt64(limit) > 0:
-		return 0, status.Errorf(codes.OutOfRange, "an inline volume may have %s at most: use a claim for %s", resource.NewQuantity(limit, resource.BinarySI), text)
+		return 0, status.Errorf(codes.OutOfRange, "an inline volume may have %s at most: use a claim for %s", store.Bytes(limit), text)
 	}
 	return size.Value(), nil
 }

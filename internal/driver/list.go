@@ -15,7 +15,8 @@ import (
 )
 
 func (s *service) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	volumes, next, err := s.list(store.Volume, req.GetStartingToken(), req.GetMaxEntries(), func(v *store.Entry) bool { return !v.Inline })
+	persistent := func(v *store.Entry) bool { return !v.Inline }
+	volumes, next, err := s.list(store.Volume, req.GetStartingToken(), req.GetMaxEntries(), persistent)
 	response := &csi.ListVolumesResponse{NextToken: next}
 	for _, v := range volumes {
 		response.Entries = append(response.Entries, &csi.ListVolumesResponse_Entry{Volume: s.describe(v)})
@@ -24,7 +25,7 @@ func (s *service) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (*
 }
 
 // list returns one page. A token holds the last ID served, so it stays good while entries come and go.
-func (s *service) list(kind store.Kind, token string, limit int32, keep func(*store.Entry) bool) (page []*store.Entry, next string, err error) {
+func (s *service) list(kind store.Kind, token string, limit int32, keep func(*store.Entry) bool) ([]*store.Entry, string, error) {
 	const prefix = "after:"
 	after, ours := strings.CutPrefix(token, prefix)
 	switch {
@@ -33,7 +34,7 @@ func (s *service) list(kind store.Kind, token string, limit int32, keep func(*st
 	case token != "" && !ours:
 		return nil, "", status.Errorf(codes.Aborted, "%q is not a token of this driver", token)
 	}
-	page, _, err = s.store.List(kind)
+	page, err := s.pools.list(kind)
 	page = slices.DeleteFunc(page, func(e *store.Entry) bool { return e.ID <= after || !keep(e) })
 	if limit > 0 && len(page) > int(limit) {
 		return page[:limit], prefix + page[limit-1].ID, err

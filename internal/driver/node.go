@@ -42,25 +42,41 @@ func (s *service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeR
 	if req.GetVolumeCapability() == nil {
 		return nil, missing("a volume capability")
 	}
-	return &csi.NodeStageVolumeResponse{}, s.onNode(ctx, "stage", req.GetVolumeId(), "the staging path", req.GetStagingTargetPath(), func(v *store.Entry, path string) error {
+	err := s.onNode(ctx, "stage", req.GetVolumeId(), "the staging path", req.GetStagingTargetPath(), func(v *store.Entry, path string) error {
 		if v.Inline {
 			return fmt.Errorf("%w: it is an inline volume of a pod", store.ErrState)
 		}
 		if err := s.checkAccess(v, req.GetVolumeCapability()); err != nil {
 			return err
 		}
-		return s.backend.Stage(v, path, req.GetVolumeCapability().GetMount().GetMountFlags())
+		// A restarted kubelet stages again what its pods still have. Publishing is where new pods are held back.
+		if s.refusePublished(v) == nil {
+			if err := s.settleRollback(v, path); err != nil {
+				return err
+			}
+		}
+		return s.stage(v, path, req.GetVolumeCapability())
 	})
+	return &csi.NodeStageVolumeResponse{}, err
+}
+
+func (s *service) stage(v *store.Entry, path string, capability *csi.VolumeCapability) error {
+	if err := s.backendOf(v).Stage(v, path, capability.GetMount().GetMountFlags()); err != nil || !v.Restage {
+		return err
+	}
+	v.Restage = false
+	return s.pools.of(v).Save(v)
 }
 
 func (s *service) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
-	err := s.onNode(ctx, "unstage", req.GetVolumeId(), "the staging path", req.GetStagingTargetPath(), func(v *store.Entry, path string) error {
+	staging := req.GetStagingTargetPath()
+	err := s.onNode(ctx, "unstage", req.GetVolumeId(), "the staging path", staging, func(v *store.Entry, path string) error {
 		if err := s.refusePublished(v); err != nil {
 			return err
 		}
-		return s.backend.Unstage(v, path)
+		return s.backendOf(v).Unstage(v, path)
 	})
-	if errors.Is(err, store.ErrNotFound) && vacant(req.GetStagingTargetPath()) {
+	if errors.Is(err, store.ErrNotFound) && vacant(staging) {
 		err = nil
 	}
 	return &csi.NodeUnstageVolumeResponse{}, err
@@ -74,7 +90,7 @@ func (s *service) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolum
 				return err
 			}
 		}
-		err := s.backend.GrowFilesystem(v)
+		err := s.backendOf(v).GrowFilesystem(v)
 		response.CapacityBytes = v.Size
 		return err
 	})

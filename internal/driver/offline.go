@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
@@ -18,12 +21,18 @@ import (
 // are unmounted. It keeps all data, and does nothing if there is no store.
 func Release(dir string) error {
 	view, err := store.Inspect(dir)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && view.Mode != ModeLoop {
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	return withStopped(view, func(s *service) error { return s.eachVolume("release", s.backend.Release) })
+	volumes, damaged, err := view.List(store.Volume)
+	hasDevices := slices.ContainsFunc(volumes, func(v *store.Entry) bool { return v.Backend == store.ImageBackend })
+	if err != nil || !hasDevices && len(damaged) == 0 {
+		return err
+	}
+	return withStopped(view, func(s *service) error { return s.eachVolume("release", backend.Backend.Release) })
 }
 
 // Delete removes a volume or snapshot that is not in use. It asks the store's
@@ -38,11 +47,11 @@ func Delete(ctx context.Context, view *store.View, address string, kind store.Ki
 		if err != nil {
 			return err
 		}
-		identity, err := view.Identity()
+		place, err := view.Place()
 		if err != nil {
 			return err
 		}
-		if info.GetName() != Name || info.GetManifest()["store"] != identity {
+		if info.GetName() != Name || !slices.Contains(slices.Collect(maps.Values(info.GetManifest())), place) {
 			return fmt.Errorf("the driver at %s does not serve the store %s", address, view.Root)
 		}
 		if kind == store.Snapshot {
@@ -56,9 +65,10 @@ func Delete(ctx context.Context, view *store.View, address string, kind store.Ki
 
 // withStopped takes the place of a store's driver for a moment.
 func withStopped(view *store.View, use func(*service) error) error {
-	st, err := store.Open(view.Root, view.Mode, view.Node)
+	st, err := store.Open(view.Root, store.Options{Pool: DefaultPool, Node: view.Node, Mode: view.Mode})
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(&service{store: st, backend: newBackend(st, false)}), st.Close())
+	all := &pools{open: []*pool{{st, newBackends(st, false)}}}
+	return errors.Join(use(newService(context.Background(), all, Options{NodeName: view.Node, Mode: view.Mode})), st.Close())
 }

@@ -26,7 +26,7 @@ func (s *service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 	if req.GetVolumeContext()[kubernetesPrefix+"ephemeral"] == "true" {
 		return &csi.NodePublishVolumeResponse{}, s.publishInline(ctx, req)
 	}
-	return &csi.NodePublishVolumeResponse{}, s.onNode(ctx, "publish", req.GetVolumeId(), "the target path", req.GetTargetPath(), func(v *store.Entry, target string) error {
+	err := s.onNode(ctx, "publish", req.GetVolumeId(), "the target path", req.GetTargetPath(), func(v *store.Entry, target string) error {
 		if req.GetStagingTargetPath() == "" || v.Inline {
 			return fmt.Errorf("%w: it has not been staged", store.ErrState)
 		}
@@ -36,6 +36,7 @@ func (s *service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 		}
 		return s.publish(v, staging, target, req)
 	})
+	return &csi.NodePublishVolumeResponse{}, err
 }
 
 func (s *service) publish(v *store.Entry, staging, path string, req *csi.NodePublishVolumeRequest) error {
@@ -56,21 +57,29 @@ func (s *service) publish(v *store.Entry, staging, path string, req *csi.NodePub
 	if err := admit(v, live, target); err != nil {
 		return err
 	}
-	// The record comes first, so that no crash leaves a target that we do not know of.
-	if targets := append(live, target); !slices.Equal(targets, v.Targets) {
-		v.Targets = targets
-		if err := s.store.Save(v); err != nil {
+	if err := s.settleRollback(v, staging); err != nil {
+		return err
+	}
+	if v.Restage {
+		if err := s.stage(v, staging, capability); err != nil {
 			return err
 		}
 	}
-	if shown, err := s.backend.Shows(v, path); err != nil || shown {
+	// The record comes first, so that no crash leaves a target that we do not know of.
+	if targets := append(live, target); !slices.Equal(targets, v.Targets) {
+		v.Targets = targets
+		if err := s.pools.of(v).Save(v); err != nil {
+			return err
+		}
+	}
+	if shown, err := s.backendOf(v).Shows(v, path); err != nil || shown {
 		return err
 	}
 	options := slices.Clone(capability.GetMount().GetMountFlags())
 	if target.ReadOnly {
 		options = append(options, "ro")
 	}
-	return s.backend.Publish(v, staging, path, options)
+	return s.backendOf(v).Publish(v, staging, path, options)
 }
 
 // admit decides whether a volume may have a new target beside those that it has.
@@ -82,7 +91,8 @@ func admit(v *store.Entry, live []store.Target, target store.Target) error {
 		case other.Exclusive || target.Exclusive || v.Inline:
 			return fmt.Errorf("%w at %q, and admits one pod", store.ErrInUse, other.Path)
 		case v.Block && other.ReadOnly != target.ReadOnly:
-			return fmt.Errorf("%w at %q, and a block device cannot be read-only for one pod and writable for another", store.ErrInUse, other.Path)
+			return fmt.Errorf("%w at %q, and a block device cannot be read-only for one pod and writable for another",
+				store.ErrInUse, other.Path)
 		}
 	}
 	return nil
@@ -92,7 +102,7 @@ func admit(v *store.Entry, live []store.Target, target store.Target) error {
 func (s *service) liveTargets(v *store.Entry) ([]store.Target, error) {
 	var live []store.Target
 	for _, target := range v.Targets {
-		if shown, err := s.backend.Shows(v, target.Path); err != nil {
+		if shown, err := s.backendOf(v).Shows(v, target.Path); err != nil {
 			return nil, err
 		} else if shown {
 			live = append(live, target)
@@ -119,14 +129,14 @@ func (s *service) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublis
 
 func (s *service) unpublish(v *store.Entry, target string) error {
 	for {
-		shown, err := s.backend.Shows(v, target)
+		shown, err := s.backendOf(v).Shows(v, target)
 		if err != nil {
 			return err
 		}
 		if !shown {
 			break
 		}
-		if err := s.backend.Unpublish(v, target); err != nil {
+		if err := s.backendOf(v).Unpublish(v, target); err != nil {
 			return err
 		}
 	}

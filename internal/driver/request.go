@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
@@ -23,7 +24,6 @@ const (
 	maxNameBytes     = 1024
 	defaultSize      = 1 << 30
 	mebibyte         = 1 << 20
-	page             = 4096
 )
 
 func checkName(name string) error {
@@ -46,18 +46,6 @@ func checkKeys(parameters map[string]string, known ...string) error {
 	return nil
 }
 
-// parseThin reads a StorageClass's parameters.
-func parseThin(parameters map[string]string) (bool, error) {
-	if err := checkKeys(parameters, "thin"); err != nil {
-		return false, err
-	}
-	value, set := parameters["thin"]
-	if set && value != "true" && value != "false" {
-		return false, invalid(`parameter "thin" is %q: want "true" or "false"`, value)
-	}
-	return value == "true", nil
-}
-
 // access is how a volume is to be used. An empty filesystem leaves the choice to the driver.
 type access struct {
 	block      bool
@@ -65,7 +53,7 @@ type access struct {
 }
 
 // parseAccess returns the one kind of volume that meets every capability.
-func parseAccess(mode Mode, capabilities ...*csi.VolumeCapability) (access, error) {
+func parseAccess(traits backend.Traits, capabilities ...*csi.VolumeCapability) (access, error) {
 	if len(capabilities) == 0 || slices.Contains(capabilities, nil) {
 		return access{}, missing("a volume capability")
 	}
@@ -75,7 +63,8 @@ func parseAccess(mode Mode, capabilities ...*csi.VolumeCapability) (access, erro
 		case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
 			csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
 		default:
-			return access{}, invalid("access mode %s is not supported: a volume lies on one node, so ask for ReadWriteOnce or ReadWriteOncePod", c.GetAccessMode().GetMode())
+			return access{}, invalid("access mode %s is not supported: a volume lies on one node, "+
+				"so ask for ReadWriteOnce or ReadWriteOncePod", c.GetAccessMode().GetMode())
 		}
 		filesystem := c.GetMount().GetFsType()
 		switch {
@@ -90,9 +79,9 @@ func parseAccess(mode Mode, capabilities ...*csi.VolumeCapability) (access, erro
 		}
 		a.filesystem = cmp.Or(a.filesystem, filesystem)
 	}
-	if mode == ModeDirectory {
+	if !traits.Devices {
 		if a.block {
-			return access{}, invalid("block volumes need the driver's loop mode, which needs root")
+			return access{}, invalid("block volumes need the image back end (loop mode), which needs root")
 		}
 		a.filesystem = ""
 	}
@@ -124,19 +113,20 @@ func minimumSize(filesystem string) int64 {
 	return 1
 }
 
-// chooseSize returns a size within the range and no less than floor.
-// Images come in whole mebibytes if the limit allows, and else in pages.
-func chooseSize(mode Mode, r *csi.CapacityRange, floor int64) (int64, error) {
+// atLeastOneByte keeps a range with no lower end from getting the default size.
+func atLeastOneByte(r *csi.CapacityRange) *csi.CapacityRange {
+	return &csi.CapacityRange{RequiredBytes: cmp.Or(r.GetRequiredBytes(), 1), LimitBytes: r.GetLimitBytes()}
+}
+
+// chooseSize returns a size within the range and no less than floor, in the first of the units that the limit allows.
+func chooseSize(units []int64, r *csi.CapacityRange, floor int64) (int64, error) {
 	required, limit := r.GetRequiredBytes(), cmp.Or(r.GetLimitBytes(), math.MaxInt64)
 	if required < 0 || limit < required {
 		return 0, invalid("the capacity range from %d to %d bytes is not valid", required, r.GetLimitBytes())
 	}
-	units := []int64{mebibyte, page}
-	if mode == ModeDirectory {
-		units = []int64{1}
-	}
+	finest := units[len(units)-1]
 	if required == 0 {
-		required = min(defaultSize, limit-limit%units[len(units)-1])
+		required = min(defaultSize, limit-limit%finest)
 	}
 	least := max(required, floor)
 	for _, unit := range units {
@@ -144,7 +134,8 @@ func chooseSize(mode Mode, r *csi.CapacityRange, floor int64) (int64, error) {
 			return least + padding, nil
 		}
 	}
-	return 0, status.Errorf(codes.OutOfRange, "the volume needs %d bytes or more in multiples of %d, but its limit is %d", least, units[len(units)-1], limit)
+	return 0, status.Errorf(codes.OutOfRange,
+		"the volume needs %d bytes or more in multiples of %d, but its limit is %d", least, finest, limit)
 }
 
 // cleanPath checks a path that the caller chose.

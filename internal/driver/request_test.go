@@ -16,8 +16,8 @@ func FuzzChooseSize(f *testing.F) {
 	f.Add(int64(0), int64(100), int64(1))
 	f.Fuzz(func(t *testing.T, required, limit, floor int64) {
 		floor = max(floor, 1)
-		size, err := chooseSize(ModeLoop, &csi.CapacityRange{RequiredBytes: required, LimitBytes: limit}, floor)
-		if err == nil && (size < required || size < floor || limit != 0 && size > limit || size%page != 0) {
+		size, err := chooseSize([]int64{mebibyte, 4096}, &csi.CapacityRange{RequiredBytes: required, LimitBytes: limit}, floor)
+		if err == nil && (size < required || size < floor || limit != 0 && size > limit || size%4096 != 0) {
 			t.Errorf("chose %d", size)
 		}
 		if err != nil && limit == 0 && required >= 0 && max(required, floor) < 1<<62 {

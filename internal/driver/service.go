@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -16,32 +17,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/stowage/stowage/internal/driver/backend"
+	"github.com/stowage/stowage/internal/driver/control"
 	"github.com/stowage/stowage/internal/driver/store"
 	"github.com/stowage/stowage/internal/host/remove"
 	"github.com/stowage/stowage/internal/keylock"
 )
-
-// backend keeps the data of volumes. The caller holds the lock of each entry that it passes,
-// except to Shows, Usage and Problems.
-type backend interface {
-	Create(ctx context.Context, draft *store.Entry) error
-	Copy(ctx context.Context, draft, from *store.Entry) error
-	Grow(v *store.Entry, size int64) error
-	GrowFilesystem(v *store.Entry) error
-
-	Stage(v *store.Entry, path string, options []string) error
-	Unstage(v *store.Entry, path string) error
-	// Publish takes an empty staging path for an inline volume.
-	Publish(v *store.Entry, staging, target string, options []string) error
-	Unpublish(v *store.Entry, target string) error
-	Release(v *store.Entry) error
-	Thaw(v *store.Entry) error
-	Maintain(v *store.Entry) error
-
-	Shows(v *store.Entry, path string) (bool, error)
-	Usage(v *store.Entry, path string) (store.Usage, error)
-	Problems(v *store.Entry) ([]store.Problem, error)
-}
 
 // service is the three CSI services.
 type service struct {
@@ -49,15 +30,31 @@ type service struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedNodeServer
 
-	// life ends with the driver. Copies run under it and not under their call, because one that takes
-	// longer than the caller's timeout would otherwise never finish.
-	life        context.Context
-	store       *store.Store
-	backend     backend
-	locks       keylock.Set[store.Source]
+	// life ends with the driver. Jobs run under it, and not under the call that starts them.
+	life  context.Context
+	node  string
+	pools *pools
+	// mode gives the back end of classes that name none.
+	mode  Mode
+	locks keylock.Set[store.Source]
+	// draftLocks are held by jobs for as long as they run.
+	draftLocks  keylock.Set[string]
+	jobs        *jobs
+	notices     chan control.Notice
 	inlineLimit int64
 	metrics     *metrics
 }
+
+func newService(life context.Context, all *pools, o Options) *service {
+	s := &service{
+		life: life, node: o.NodeName, pools: all, mode: o.Mode, inlineLimit: o.InlineLimit,
+		jobs: newJobs(), notices: make(chan control.Notice, maxNotices),
+	}
+	s.metrics = newMetrics(all, s.jobs)
+	return s
+}
+
+func (s *service) backendOf(e *store.Entry) backend.Backend { return s.pools.of(e).backends[e.Backend] }
 
 // lock waits for an entry, so a repeated call gets its answer as soon as the first is done.
 func (s *service) lock(ctx context.Context, kind store.Kind, id string) (unlock func(), _ error) {
@@ -71,7 +68,7 @@ func (s *service) withEntry(ctx context.Context, kind store.Kind, id string, use
 		return err
 	}
 	defer unlock()
-	e, err := s.store.Get(kind, id)
+	e, err := s.pools.get(kind, id)
 	if err != nil {
 		return err
 	}
@@ -83,7 +80,9 @@ func (s *service) intercept(ctx context.Context, request any, info *grpc.UnarySe
 	start, method := time.Now(), path.Base(info.FullMethod)
 	response, err := handle(ctx, request)
 	code := codeOf(err)
-	s.metrics.calls.WithLabelValues(method, code.String()).Observe(time.Since(start).Seconds())
+	if strings.HasPrefix(info.FullMethod, "/csi.") {
+		s.metrics.calls.WithLabelValues(method, code.String()).Observe(time.Since(start).Seconds())
+	}
 	// Requests are not logged: they can hold secrets.
 	log := slog.With("method", method, "took", time.Since(start))
 	if r, ok := request.(interface{ GetVolumeId() string }); ok {
@@ -104,6 +103,8 @@ type errorCode struct {
 }
 
 var errorCodes = slices.Concat(systemCodes, []errorCode{
+	{errUnsure, codes.FailedPrecondition},
+	{errCancelled, codes.FailedPrecondition},
 	{store.ErrNotFound, codes.NotFound},
 	{store.ErrNoSpace, codes.ResourceExhausted},
 	{unix.ENOSPC, codes.ResourceExhausted},

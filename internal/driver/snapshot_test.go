@@ -208,9 +208,9 @@ func killWhileFrozen(t *testing.T, v *volume, p *testenv.Process) {
 		go func() { done <- v.snapshot(name) }()
 		for len(done) == 0 {
 			// The copy has begun once the draft has data.
-			drafts, _ := os.ReadDir(v.path("store", "scratch"))
+			drafts, _ := os.ReadDir(v.path("store", "drafts"))
 			var st unix.Stat_t
-			if len(drafts) > 0 && unix.Stat(v.path("store", "scratch", drafts[0].Name(), "disk.img"), &st) == nil && st.Blocks > 0 {
+			if len(drafts) > 0 && unix.Stat(v.path("store", "drafts", drafts[0].Name(), "disk.img"), &st) == nil && st.Blocks > 0 {
 				break
 			}
 		}
@@ -272,7 +272,7 @@ func TestAFailedSnapshotThawsAndLeavesNothing(t *testing.T) {
 	v := r.claim("data", "ext4", 48*mib)
 	write(t, v.up()+"/file", random(32*mib))
 	wantCode(t, v.snapshot("snap"), codes.ResourceExhausted, "room for")
-	if drafts, err := os.ReadDir(r.options.Store + "/scratch"); frozen(t, v.staging()) || len(drafts) > 0 {
+	if drafts, err := os.ReadDir(r.options.Store + "/drafts"); frozen(t, v.staging()) || len(drafts) > 0 {
 		t.Errorf("it is frozen, or drafts are left: %v, %v", drafts, err)
 	}
 }

@@ -4,7 +4,6 @@ package driver
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -26,20 +25,9 @@ func (s *service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 		return nil, err
 	}
 	id := store.IDFor(req.GetName())
-	unlock, err := s.lock(ctx, store.Snapshot, id)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	snapshot, err := s.store.Get(store.Snapshot, id)
-	if errors.Is(err, store.ErrNotFound) {
-		err = s.withEntry(ctx, store.Volume, req.GetSourceVolumeId(), func(v *store.Entry) (err error) {
-			snapshot, err = s.store.Create(store.Snapshot, store.Record{
-				Name: req.GetName(), Created: time.Now().UTC(), Claim: v.Claim, Size: v.Size, Block: v.Block, Filesystem: v.Filesystem,
-				Source: store.Source{Kind: store.Volume, ID: v.ID},
-			}, func(draft *store.Entry) error { return s.copy(draft, v) })
-			return err
-		})
+	snapshot, err := s.pools.existing(store.Snapshot, id)
+	if err == nil && snapshot == nil {
+		snapshot, err = s.takeSnapshot(ctx, req.GetName(), req.GetSourceVolumeId())
 	}
 	if err != nil {
 		return nil, err
@@ -50,6 +38,19 @@ func (s *service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 	return &csi.CreateSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
 }
 
+// takeSnapshot answers only once the snapshot is whole. Its instant is at the end of the copy, and callers
+// take any earlier answer to mean that the application may go on.
+func (s *service) takeSnapshot(ctx context.Context, name, volume string) (*store.Entry, error) {
+	v, err := s.pools.get(store.Volume, volume)
+	if err != nil {
+		return nil, err
+	}
+	return s.copyEntry(ctx, s.pools.of(v), store.Snapshot, store.Record{
+		Name: name, Created: time.Now().UTC(), Claim: v.Claim, Source: v.Key(),
+		Backend: v.Backend, Size: v.Size, Block: v.Block, Filesystem: v.Filesystem,
+	}, v)
+}
+
 func (s *service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
 	if req.GetSnapshotId() == "" {
 		return nil, missing("the snapshot ID")
@@ -58,5 +59,7 @@ func (s *service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotReq
 }
 
 func describeSnapshot(e *store.Entry) *csi.Snapshot {
-	return &csi.Snapshot{SnapshotId: e.ID, SourceVolumeId: e.Source.ID, SizeBytes: e.Size, CreationTime: timestamppb.New(e.Created), ReadyToUse: true}
+	return &csi.Snapshot{
+		SnapshotId: e.ID, SourceVolumeId: e.Source.ID, SizeBytes: e.Size, CreationTime: timestamppb.New(e.Created), ReadyToUse: true,
+	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
-// These calls take no lock, so that they answer while a long copy runs.
+// These calls take no lock, so that they answer while a long check of a filesystem runs.
 
 func (s *service) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
 	switch {
@@ -20,16 +20,16 @@ func (s *service) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeSt
 	case req.GetVolumePath() == "":
 		return nil, missing("the volume path")
 	}
-	v, err := s.store.Get(store.Volume, req.GetVolumeId())
+	v, err := s.pools.get(store.Volume, req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
-	if shown, err := s.backend.Shows(v, req.GetVolumePath()); err != nil {
+	if shown, err := s.backendOf(v).Shows(v, req.GetVolumePath()); err != nil {
 		return nil, err
 	} else if !shown {
 		return nil, fmt.Errorf("volume %s at %q: %w", v.ID, req.GetVolumePath(), store.ErrNotFound)
 	}
-	usage, err := s.backend.Usage(v, req.GetVolumePath())
+	usage, err := s.backendOf(v).Usage(v, req.GetVolumePath())
 	if err != nil {
 		return nil, doing("measure", v, err)
 	}
@@ -49,7 +49,9 @@ func (s *service) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeH
 	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: health}, err
 }
 
-func (s *service) ControllerGetVolumeHealth(_ context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+func (s *service) ControllerGetVolumeHealth(
+	_ context.Context, req *csi.ControllerGetVolumeHealthRequest,
+) (*csi.ControllerGetVolumeHealthResponse, error) {
 	health, err := s.health(req.GetVolumeId())
 	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: health}, err
 }
@@ -64,14 +66,16 @@ func (s *service) health(id string) (*csi.VolumeHealth, error) {
 	if id == "" {
 		return nil, missing("the volume ID")
 	}
-	v, err := s.store.Get(store.Volume, id)
+	v, err := s.pools.get(store.Volume, id)
 	if err != nil {
 		return nil, err
 	}
-	problems, err := s.backend.Problems(v)
+	problems, err := s.backendOf(v).Problems(v)
 	health := &csi.VolumeHealth{VolumeId: id}
 	for _, p := range problems {
-		health.HealthStatuses = append(health.HealthStatuses, &csi.VolumeHealth_VolumeHealthEntry{Status: severities[p.Severity], Reason: p.Reason, Message: p.Message})
+		health.HealthStatuses = append(health.HealthStatuses, &csi.VolumeHealth_VolumeHealthEntry{
+			Status: severities[p.Severity], Reason: p.Reason, Message: p.Message,
+		})
 	}
 	return health, doing("check", v, err)
 }

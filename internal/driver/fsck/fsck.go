@@ -49,7 +49,11 @@ type Finding struct {
 	Deleted bool   `json:"deleted,omitempty"`
 
 	kind store.Kind
+	view *store.View
 }
+
+// Store returns the store that holds what was found.
+func (f *Finding) Store() *store.View { return f.view }
 
 // StoreKind returns Kind as the store knows it.
 func (f *Finding) StoreKind() store.Kind { return f.kind }
@@ -67,31 +71,47 @@ func (r *Report) Orphans(ids []string) ([]*Finding, error) {
 	return orphans, nil
 }
 
-// Check compares the store with the cluster, while both may be changing. It reads the store before the
-// cluster, so data that is being created has an object, or a claim that waits for one.
-func Check(ctx context.Context, view *store.View, cluster client.Reader) (*Report, error) {
+// Check compares a node's stores with the cluster, while both may be changing.
+func Check(ctx context.Context, view *store.View, cluster client.Reader, otherPools ...*store.View) (*Report, error) {
 	report := &Report{Store: view.Root, Node: view.Node, Findings: []Finding{}}
+	views := append([]*store.View{view}, otherPools...)
 	for _, kind := range []store.Kind{store.Volume, store.Snapshot} {
+		findings, err := check(ctx, kind, views, cluster)
+		if err != nil {
+			return nil, err
+		}
+		slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.ID, b.ID) })
+		for _, f := range findings {
+			f.kind, f.Kind = kind, kind.String()
+			report.Findings = append(report.Findings, f)
+		}
+	}
+	return report, nil
+}
+
+// check reads the stores before the cluster, so data that is being created has an object, or a claim that waits for one.
+func check(ctx context.Context, kind store.Kind, views []*store.View, cluster client.Reader) (findings []Finding, _ error) {
+	held := make([][]*store.Entry, len(views))
+	for i, view := range views {
 		entries, damaged, err := view.List(kind)
 		if err != nil {
 			return nil, err
 		}
-		read := readVolumes
-		if kind == store.Snapshot {
-			read = readSnapshots
-		}
-		objects, err := read(ctx, cluster, view)
-		if err != nil {
-			return nil, err
-		}
-		add := func(f Finding) {
-			f.kind, f.Kind = kind, kind.String()
-			report.Findings = append(report.Findings, f)
-		}
+		held[i] = entries
 		for _, d := range damaged {
-			add(Finding{Problem: Damaged, ID: d.ID, Message: d.Err.Error()})
+			findings = append(findings, Finding{Problem: Damaged, ID: d.ID, Message: d.Err.Error(), view: view})
 		}
-		for _, e := range entries {
+	}
+	read := readVolumes
+	if kind == store.Snapshot {
+		read = readSnapshots
+	}
+	objects, err := read(ctx, cluster, views[0])
+	if err != nil {
+		return nil, err
+	}
+	for i, view := range views {
+		for _, e := range held[i] {
 			problems := view.CheckData(e)
 			if reason, message := judge(e, objects); reason != "" {
 				problems = append(problems, store.Problem{Reason: reason, Message: message})
@@ -100,17 +120,17 @@ func Check(ctx context.Context, view *store.View, cluster client.Reader) (*Repor
 				continue
 			}
 			for _, p := range problems {
-				add(Finding{Problem: p.Reason, ID: e.ID, Bytes: e.Size, Claim: e.Claim, Message: p.Message})
-			}
-		}
-		for _, o := range objects.local {
-			if absent(view, kind, o.handle) {
-				add(Finding{Problem: NoDisk, ID: o.handle, Claim: o.claim, Message: o.name + " refers to it, but the store does not have it"})
+				findings = append(findings, Finding{Problem: p.Reason, ID: e.ID, Bytes: e.Size, Claim: e.Claim, Message: p.Message, view: view})
 			}
 		}
 	}
-	slices.SortStableFunc(report.Findings, func(a, b Finding) int { return cmp.Or(cmp.Compare(b.Kind, a.Kind), cmp.Compare(a.ID, b.ID)) })
-	return report, nil
+	for _, o := range objects.local {
+		if !slices.ContainsFunc(views, func(view *store.View) bool { return !absent(view, kind, o.handle) }) {
+			message := o.name + " refers to it, but the store does not have it, nor any pool that --pool names"
+			findings = append(findings, Finding{Problem: NoDisk, ID: o.handle, Claim: o.claim, Message: message})
+		}
+	}
+	return findings, nil
 }
 
 func absent(view *store.View, kind store.Kind, id string) bool {

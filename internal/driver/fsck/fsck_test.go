@@ -78,7 +78,7 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	}
 	run(2, "no such file")
 
-	st, err := store.Open(root, store.Directory, "here")
+	st, err := store.Open(root, store.Options{Mode: store.Directory, Node: "here"})
 	must.Do(t, err)
 	run(0, "agree") // The cluster has no snapshot API yet.
 	must.Do(t, snapshotcrd.Install(ctx, cluster.Config))
@@ -91,7 +91,7 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 		return "pvc-" + string(c.UID)
 	}
 	add := func(kind store.Kind, record store.Record) *store.Entry {
-		record.Size = 1 << 20
+		record.Size, record.Backend = 1<<20, store.DirectoryBackend
 		e, err := st.Create(kind, record, func(e *store.Entry) error { return os.Mkdir(e.Tree(), 0o700) })
 		must.Do(t, err)
 		return e

@@ -14,9 +14,18 @@ import (
 
 const recordFile = "record.json"
 
-// Locate returns where the entry with a valid ID lies, without its record.
-func (v *View) Locate(kind Kind, id string) *Entry {
-	return &Entry{Kind: kind, ID: id, Dir: filepath.Join(v.Root, string(kind), id)}
+func (v *View) locate(kind Kind, id string) *Entry {
+	return &Entry{Kind: kind, ID: id, Dir: filepath.Join(v.Root, string(kind), id), Pool: v.Pool}
+}
+
+// Guess returns what the files tell of an entry with a valid ID and a damaged record.
+func (v *View) Guess(kind Kind, id string) *Entry {
+	e := v.locate(kind, id)
+	e.Backend = DirectoryBackend
+	if _, err := os.Lstat(e.Image()); err == nil {
+		e.Backend = ImageBackend
+	}
+	return e
 }
 
 // Get reads one entry. An ID that the store could not have issued is ErrNotFound, and touches no file.
@@ -24,7 +33,7 @@ func (v *View) Get(kind Kind, id string) (*Entry, error) {
 	if !ValidID(id) {
 		return nil, fmt.Errorf("%s %q: %w", kind, id, ErrNotFound)
 	}
-	e := v.Locate(kind, id)
+	e := v.locate(kind, id)
 	path := filepath.Join(e.Dir, recordFile)
 	data, readErr := readFile(path)
 	// Looking at the directory second means that an entry deleted meanwhile is gone, not damaged.
@@ -46,7 +55,8 @@ func (v *View) Get(kind Kind, id string) (*Entry, error) {
 	if readErr != nil {
 		return nil, readErr
 	}
-	if e.Record, err = parseRecord(data); err != nil {
+	e.Record, err = parseRecord(data, v.Mode)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return e, nil
@@ -92,24 +102,30 @@ func (s *Store) Create(kind Kind, record Record, fill func(draft *Entry) error) 
 			err = errors.Join(err, remove.Tree(dir))
 		}
 	}()
-	record.Version = Version
-	e := &Entry{Kind: kind, ID: IDFor(record.Name), Dir: dir, Record: record}
+	e := &Entry{Kind: kind, ID: IDFor(record.Name), Dir: dir, Pool: s.Pool, Record: record}
 	if err := fill(e); err != nil {
 		return nil, err
 	}
-	if err := s.Save(e); err != nil {
-		return nil, err
+	return e, s.Commit(e)
+}
+
+// Commit makes a draft with durable data an entry, in one step.
+func (s *Store) Commit(draft *Entry) error {
+	if err := s.Save(draft); err != nil {
+		return err
 	}
-	e.Dir = filepath.Join(s.Root, string(kind), e.ID)
+	dir := s.locate(draft.Kind, draft.ID).Dir
 	// os.Rename refuses to replace a directory.
-	if err := os.Rename(dir, e.Dir); err != nil {
-		return nil, err
+	if err := os.Rename(draft.Dir, dir); err != nil {
+		return err
 	}
-	return e, Sync(filepath.Dir(e.Dir))
+	draft.Dir = dir
+	return Sync(filepath.Dir(dir))
 }
 
 // Save replaces the entry's record, atomically and durably.
 func (s *Store) Save(e *Entry) error {
+	e.Version = Version
 	return writeJSON(s, filepath.Join(e.Dir, recordFile), e.Record)
 }
 

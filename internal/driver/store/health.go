@@ -48,7 +48,7 @@ func UsageAt(path string) (Usage, error) {
 // CheckData returns the problems that show in an entry's files alone.
 func (v *View) CheckData(e *Entry) []Problem {
 	path, want := e.Image(), unix.S_IFREG
-	if v.Mode == Directory {
+	if e.Backend == DirectoryBackend {
 		path, want = e.Tree(), unix.S_IFDIR
 	}
 	var st unix.Stat_t
@@ -57,8 +57,9 @@ func (v *View) CheckData(e *Entry) []Problem {
 		return []Problem{{DataLoss, "DataMissing", fmt.Sprintf("%s: %v", path, err)}}
 	case int(st.Mode&unix.S_IFMT) != want:
 		return []Problem{{DataLoss, "DataMissing", path + " was replaced by another kind of file"}}
-	case v.Mode == Loop && e.Kind == Volume && !e.Thin && st.Blocks*512 < e.Size:
-		return []Problem{{Degraded, "ReservationShort", fmt.Sprintf("%d of its %d bytes are reserved on the host", st.Blocks*512, e.Size)}}
+	case e.Backend == ImageBackend && e.Kind == Volume && !e.Thin && st.Blocks*512 < e.Size:
+		message := fmt.Sprintf("%s of its %s are reserved on the host", Bytes(st.Blocks*512), Bytes(e.Size))
+		return []Problem{{Degraded, "ReservationShort", message}}
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // Version is the format of the store and of each record in it.
-const Version = 1
+const Version = 2
 
 // Kind tells volumes from snapshots. Its value is the directory that holds them.
 type Kind string
@@ -45,13 +45,17 @@ type Entry struct {
 	Kind Kind
 	ID   string
 	Dir  string
+	Pool string
 	Record
 }
 
-// Image is the path of the entry's data in a loop store.
+// Key names the entry.
+func (e *Entry) Key() Source { return Source{e.Kind, e.ID} }
+
+// Image is the path of the entry's data in the image back end.
 func (e *Entry) Image() string { return filepath.Join(e.Dir, "disk.img") }
 
-// Tree is the path of the entry's data in a directory store.
+// Tree is the path of the entry's data in the directory back end.
 func (e *Entry) Tree() string { return filepath.Join(e.Dir, "data") }
 
 // Record is what the store remembers about an entry.
@@ -60,10 +64,11 @@ type Record struct {
 	Name    string    `json:"name"`
 	Created time.Time `json:"created"`
 	// Claim is "namespace/name", for people who read the store with no cluster.
-	Claim string `json:"claim,omitempty"`
-	Size  int64  `json:"size"`
-	Thin  bool   `json:"thin,omitempty"`
-	Block bool   `json:"block,omitempty"`
+	Claim   string  `json:"claim,omitempty"`
+	Backend Backend `json:"backend"`
+	Size    int64   `json:"size"`
+	Thin    bool    `json:"thin,omitempty"`
+	Block   bool    `json:"block,omitempty"`
 	// SectorSize never changes, because partition tables and filesystems depend on it.
 	SectorSize uint32 `json:"sectorSize,omitempty"`
 	Filesystem string `json:"filesystem,omitempty"`
@@ -76,6 +81,11 @@ type Record struct {
 	Inline bool `json:"inline,omitempty"`
 	// Targets are written before publishing and pruned later, so each must be checked against the system.
 	Targets []Target `json:"targets,omitempty"`
+	// AwaitedRollback is the ID of a rollback that comes before any new pod, and RolledBack that of the last one done.
+	AwaitedRollback string `json:"awaitedRollback,omitempty"`
+	RolledBack      string `json:"rolledBack,omitempty"`
+	// Restage says that the driver may have unstaged the volume by itself, and so must stage it before it publishes it.
+	Restage bool `json:"restage,omitempty"`
 }
 
 // Source names the entry that another was copied from.
@@ -109,12 +119,18 @@ func IDFor(name string) string {
 // ValidID reports whether IDFor could have returned id.
 func ValidID(id string) bool { return plainID.MatchString(id) || hashedID.MatchString(id) }
 
-func parseRecord(data []byte) (Record, error) {
+// parseRecord reads a record of a store that was made in a mode.
+func parseRecord(data []byte, mode Mode) (Record, error) {
 	var r Record
 	if err := decode(data, &r); err != nil {
 		return Record{}, err
 	}
+	if r.Version == 1 {
+		r.Backend = mode.Backend()
+	}
 	switch {
+	case r.Backend != ImageBackend && r.Backend != DirectoryBackend:
+		return Record{}, fmt.Errorf("backend: unknown value %q", r.Backend)
 	case r.Size <= 0:
 		return Record{}, fmt.Errorf("size: %d is not positive", r.Size)
 	case r.Filesystem != "" && r.Filesystem != Ext4 && r.Filesystem != XFS:
@@ -123,7 +139,7 @@ func parseRecord(data []byte) (Record, error) {
 	return r, nil
 }
 
-// decode refuses other versions and unknown fields, which a rewrite would drop.
+// decode refuses later versions and unknown fields, which a rewrite would drop.
 func decode[T Record | Header](data []byte, into *T) error {
 	var head struct {
 		Version int `json:"version"`
@@ -132,11 +148,11 @@ func decode[T Record | Header](data []byte, into *T) error {
 		return err
 	}
 	switch head.Version {
-	case Version:
+	case 1, Version:
 	case 0:
 		return errors.New("version: missing")
 	default:
-		return fmt.Errorf("format version %d, but this Stowage reads version %d", head.Version, Version)
+		return fmt.Errorf("format version %d, but this Stowage reads versions up to %d", head.Version, Version)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()

@@ -2,17 +2,20 @@
 
 // Package store keeps volumes and snapshots in a directory, each with a versioned record.
 //
-// An entry is built under scratch/ and renamed into place, and is renamed back there to be deleted.
+// An entry is built under scratch/ or drafts/ and renamed into place, and is renamed to scratch/ to be deleted.
 // So an entry that exists is complete, and whatever a crash leaves in scratch/ is nobody's data.
 package store
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,36 +32,20 @@ var (
 	ErrChanged = errors.New("written to while it was being copied")
 )
 
-// Mode is how a store keeps data.
-type Mode string
-
-// The modes.
 const (
-	Loop      Mode = "loop"
-	Directory Mode = "directory"
-)
-
-// Header describes a store as a whole.
-type Header struct {
-	Version int  `json:"version"`
-	Mode    Mode `json:"mode"`
-	// Node is the node that last served the store.
-	Node string `json:"node"`
-}
-
-const (
-	headerFile = "store.json"
 	lockFile   = "lock"
 	scratchDir = "scratch"
 )
 
-var subdirectories = []string{string(Volume), string(Snapshot), scratchDir}
+var subdirectories = []string{string(Volume), string(Snapshot), scratchDir, draftsDir}
 
 // View reads a store, also while a driver runs on it.
 type View struct {
 	Header
 	// Root is absolute and has no symlinks.
 	Root string
+	// Pool is the name under which the store is served.
+	Pool string
 }
 
 // Inspect opens an existing store for reading. The error is fs.ErrNotExist if there is none.
@@ -79,18 +66,8 @@ func Inspect(dir string) (*View, error) {
 	return &View{Root: root, Header: header}, nil
 }
 
-func parseHeader(data []byte) (h Header, _ error) {
-	if err := decode(data, &h); err != nil {
-		return Header{}, err
-	}
-	if h.Mode != Loop && h.Mode != Directory {
-		return Header{}, fmt.Errorf("mode: unknown value %q", h.Mode)
-	}
-	return h, nil
-}
-
-// Identity tells this store from the others of a machine, whatever path each is reached by.
-func (v *View) Identity() (string, error) {
+// Place tells this store from the others of a machine, its copies too, whatever path each is reached by.
+func (v *View) Place() (string, error) {
 	var st unix.Stat_t
 	if err := unix.Stat(v.Root, &st); err != nil {
 		return "", fmt.Errorf("%s: %w", v.Root, err)
@@ -103,11 +80,21 @@ type Store struct {
 	View
 	lock *os.File
 	// space makes checking for room and taking it one step.
-	space sync.Mutex
+	space   sync.Mutex
+	reserve Reserve
+	held    atomic.Int64
 }
 
-// Open locks the store in dir, creating it if need be, and clears what a crash left half done.
-func Open(dir string, mode Mode, node string) (*Store, error) {
+// Options say how a store is served.
+type Options struct {
+	Pool, Node string
+	// Mode is for a new store.
+	Mode    Mode
+	Reserve Reserve
+}
+
+// Open locks the store in dir, creating it if need be, clears what a crash left half done, and brings it to the present format.
+func Open(dir string, o Options) (*Store, error) {
 	// All that is in it is private. Workloads must be able to pass through to a node agent's directory.
 	if err := os.MkdirAll(dir, 0o711); err != nil {
 		return nil, fmt.Errorf("create store: %w", err)
@@ -116,7 +103,7 @@ func Open(dir string, mode Mode, node string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open store: %w", err)
 	}
-	s := &Store{View: View{Root: root, Header: Header{Version: Version, Mode: mode, Node: node}}}
+	s := &Store{View: View{Root: root, Pool: o.Pool, Header: Header{Version: Version, Mode: o.Mode, Node: o.Node}}, reserve: o.Reserve}
 	if err := s.open(); err != nil {
 		if s.lock != nil {
 			_ = s.Close()
@@ -134,7 +121,8 @@ func (s *Store) open() error {
 	if info.Mode()&0o002 != 0 && info.Mode()&fs.ModeSticky == 0 {
 		return errors.New("every user may write to it, and so could swap its volumes: run chmod o-w on it")
 	}
-	if s.lock, err = os.OpenFile(filepath.Join(s.Root, lockFile), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600); err != nil {
+	s.lock, err = os.OpenFile(filepath.Join(s.Root, lockFile), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
 		return err
 	}
 	if err := unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
@@ -146,17 +134,19 @@ func (s *Store) open() error {
 		return err
 	}
 	for _, name := range subdirectories {
-		if err := makePrivate(filepath.Join(s.Root, name)); err != nil {
+		if err := s.evenIfFull(func() error { return makePrivate(filepath.Join(s.Root, name)) }); err != nil {
 			return err
 		}
 	}
 	if err := errors.Join(Sync(s.Root), Sync(filepath.Dir(s.Root))); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	return s.clearScratch()
+	err = s.clearScratch()
+	s.migrate()
+	return err
 }
 
-// adopt checks that the directory is a store of our mode, or makes it one.
+// adopt checks that the directory is a store, or makes it one.
 func (s *Store) adopt() error {
 	found, err := Inspect(s.Root)
 	switch {
@@ -168,11 +158,13 @@ func (s *Store) adopt() error {
 		}
 	case err != nil:
 		return err
-	case found.Mode != s.Mode:
-		return fmt.Errorf("it holds %s volumes, and cannot be served in %s mode", found.Mode, s.Mode)
-	case found.Header == s.Header:
-		return nil
+	default:
+		s.ID, s.Mode = found.ID, found.Mode
+		if found.Header == s.Header {
+			return nil
+		}
 	}
+	s.ID = cmp.Or(s.ID, rand.Text())
 	return writeJSON(s, filepath.Join(s.Root, headerFile), s.Header)
 }
 

@@ -17,7 +17,7 @@ import (
 
 func open(t *testing.T, dir string) *Store {
 	t.Helper()
-	s, err := Open(dir, Directory, "node")
+	s, err := Open(dir, Options{Mode: Directory, Node: "node"})
 	must.Do(t, err)
 	t.Cleanup(func() { must.Do(t, s.Close()) })
 	return s
@@ -43,15 +43,15 @@ func TestADirectoryThatIsNotOursIsRefusedAndKept(t *testing.T) {
 	for want, prepare := range map[string]func(dir string) error{
 		"choose an empty directory": func(string) error { return nil },
 		"chmod o-w":                 func(dir string) error { return os.Chmod(dir, 0o777) },
-		"format version 2":          header(`{"version":2,"shape":"new"}`),
-		"holds loop volumes":        header(`{"version":1,"mode":"loop"}`),
+		"format version 3":          header(`{"version":3,"shape":"new"}`),
+		"id: missing":               header(`{"version":2,"mode":"loop"}`),
 		`unknown field "shape"`:     header(`{"version":1,"mode":"directory","shape":"new"}`),
 		"unexpected end":            header(``),
 	} {
 		dir := t.TempDir()
 		precious := filepath.Join(dir, scratchDir, "precious")
 		must.Do(t, errors.Join(os.MkdirAll(precious, 0o700), prepare(dir)))
-		if _, err := Open(dir, Directory, "node"); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Open(dir, Options{Mode: Directory, Node: "node"}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 		if _, err := os.Stat(precious); err != nil {
@@ -67,7 +67,8 @@ func header(text string) func(string) error {
 func TestADamagedEntryIsNeitherAbsentNorReplaced(t *testing.T) {
 	s := open(t, t.TempDir())
 	create := func(name string) (*Entry, error) {
-		return s.Create(Volume, Record{Name: name, Size: 1}, func(e *Entry) error { return os.Mkdir(e.Tree(), 0o700) })
+		record := Record{Name: name, Backend: DirectoryBackend, Size: 1}
+		return s.Create(Volume, record, func(e *Entry) error { return os.Mkdir(e.Tree(), 0o700) })
 	}
 	_, err := create("sound")
 	must.Do(t, err)
@@ -94,18 +95,19 @@ func TestAStoreThatIsGoneDoesNotCallItsVolumesDeleted(t *testing.T) {
 }
 
 func FuzzRecord(f *testing.F) {
-	f.Add([]byte(`{"version":1,"name":"a","size":4096,"filesystem":"xfs","source":{"kind":"snapshots","id":"b"},"targets":[{"path":"/p"}]}`))
-	f.Add([]byte(`{"version":2}`))
+	f.Add([]byte(`{"version":1,"name":"a","size":4096,"source":{"kind":"snapshots","id":"b"},"targets":[{"path":"/p"}]}`))
+	f.Add([]byte(`{"version":2,"backend":"image","size":4096,"filesystem":"xfs"}`))
+	f.Add([]byte(`{"version":3}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		r, err := parseRecord(data)
+		r, err := parseRecord(data, Loop)
 		if err != nil {
 			return
 		}
-		if r.Version != Version || r.Size <= 0 {
+		if r.Version > Version || r.Size <= 0 {
 			t.Errorf("accepted %+v", r)
 		}
 		if saved, err := json.Marshal(r); err == nil {
-			if again, err := parseRecord(saved); err != nil || again.Size != r.Size || again.Name != r.Name {
+			if again, err := parseRecord(saved, Loop); err != nil || again.Size != r.Size || again.Name != r.Name {
 				t.Errorf("%s came back as %+v, %v", saved, again, err)
 			}
 		}
@@ -116,7 +118,7 @@ func FuzzHeader(f *testing.F) {
 	f.Add([]byte(`{"version":1,"mode":"loop","node":"a"}`))
 	f.Add([]byte(`{"version":1,"mode":"lvm"}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if h, err := parseHeader(data); err == nil && (h.Version != Version || h.Mode != Loop && h.Mode != Directory) {
+		if h, err := parseHeader(data); err == nil && (h.Version > Version || h.Mode != Loop && h.Mode != Directory) {
 			t.Errorf("accepted %+v", h)
 		}
 	})

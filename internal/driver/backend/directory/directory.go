@@ -11,8 +11,10 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/filecopy"
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/host/remove"
 )
 
 // Backend serves a store in directory mode.
@@ -27,6 +29,9 @@ func New(s *store.Store, symlink bool) *Backend {
 	return &Backend{store: s, symlink: symlink || !canBind()}
 }
 
+// Traits implements backend.Backend.
+func (*Backend) Traits() backend.Traits { return backend.Traits{Units: []int64{1}} }
+
 // Create makes an empty volume.
 func (b *Backend) Create(_ context.Context, v *store.Entry) error {
 	return b.store.Take(v.Size, true, func() error {
@@ -37,8 +42,13 @@ func (b *Backend) Create(_ context.Context, v *store.Entry) error {
 
 // Copy fills to with the files of from. A directory cannot be frozen, so a copy counts
 // only if nothing changed while it was made.
-func (b *Backend) Copy(ctx context.Context, to, from *store.Entry) error {
-	if err := b.intact(from); err != nil {
+func (b *Backend) Copy(ctx context.Context, to *store.Entry, job backend.Job) error {
+	from, unlock, err := job.Source(ctx)
+	if err != nil {
+		return err
+	}
+	unlock()
+	if err := errors.Join(b.intact(from), remove.Tree(to.Tree())); err != nil {
 		return err
 	}
 	if err := b.Create(ctx, to); err != nil {

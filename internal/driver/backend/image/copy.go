@@ -10,12 +10,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/filecopy"
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/host/remove"
 )
 
-// Copy fills the draft to with the contents of from, as they are at one instant.
-func (b *Backend) Copy(ctx context.Context, to, from *store.Entry) error {
+// Copy fills the draft to with the contents of the job's source, as they are at one instant.
+func (b *Backend) Copy(ctx context.Context, to *store.Entry, job backend.Job) error {
+	from, unlock, err := job.Source(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := errors.Join(remove.Tree(to.Image()), remove.Tree(to.Image()+".instant")); err != nil {
+		return err
+	}
+	to.Size = max(to.Size, from.Size)
 	to.SectorSize = from.SectorSize
 	if !to.Block {
 		to.FilesystemSize, to.Fresh = from.FilesystemSize, from.Fresh

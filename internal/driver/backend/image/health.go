@@ -28,7 +28,8 @@ func (b *Backend) Problems(v *store.Entry) ([]store.Problem, error) {
 		return nil, err
 	}
 	if v.Thin && space.Free == 0 {
-		problems = append(problems, store.Problem{Reason: "StoreFull", Message: "the volume is thin and the host's disk is full, so writes may fail"})
+		message := "the volume is thin, and its pool has no room left but its reserve, so writes may soon fail"
+		problems = append(problems, store.Problem{Reason: "StoreFull", Message: message})
 	}
 	devices, err := loop.Find(v.Image())
 	if err != nil || len(devices) == 0 || v.Block {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
@@ -24,11 +25,16 @@ const (
 	noCopyOnWrite = 0x00800000
 )
 
-// Backend serves a store in loop mode.
+// Backend serves the image volumes of one store.
 type Backend struct{ store *store.Store }
 
 // New returns the backend of a store.
 func New(s *store.Store) *Backend { return &Backend{store: s} }
+
+// Traits implements backend.Backend. Images come in whole mebibytes if the limit allows, and else in pages.
+func (*Backend) Traits() backend.Traits {
+	return backend.Traits{Devices: true, Reserves: true, Units: []int64{1 << 20, 4096}}
+}
 
 // Create makes an empty volume in a draft.
 func (b *Backend) Create(ctx context.Context, v *store.Entry) error {

@@ -1,0 +1,34 @@
+//go:build linux || darwin
+
+package driver
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+
+	"github.com/stowage/stowage/internal/driver/control"
+)
+
+func (s *service) registerControl(server *grpc.Server) {
+	control.Register(server,
+		control.ListJobs.AnsweredBy(s.listJobs),
+		control.CancelJob.AnsweredBy(s.cancelJob),
+		control.TakeNotices.AnsweredBy(s.takeNotices),
+		control.RollBack.AnsweredBy(s.rollBack),
+	)
+}
+
+func (s *service) listJobs(context.Context, struct{}) ([]control.Job, error) {
+	listed := []control.Job{}
+	for _, j := range s.jobs.running(func(*job) bool { return true }) {
+		status := j.Job
+		status.DoneBytes, status.TotalBytes = j.done.Load(), j.total.Load()
+		listed = append(listed, status)
+	}
+	return listed, nil
+}
+
+func (s *service) cancelJob(ctx context.Context, name string) (bool, error) {
+	return s.jobs.cancel(ctx, func(j *job) bool { return j.Name == name })
+}
