@@ -18,7 +18,8 @@ import (
 type sandboxDir struct{ given string }
 
 func (d *sandboxDir) addTo(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&d.given, "dir", "", "directory of the sandbox (default $XDG_STATE_HOME/stowage/sandbox, or under ~/.local/state)")
+	cmd.Flags().StringVar(&d.given, "dir", "",
+		"directory of the sandbox (default $XDG_STATE_HOME/stowage/sandbox, or under ~/.local/state)")
 	cobra.CheckErr(cmd.MarkFlagDirname("dir"))
 }
 
@@ -42,7 +43,7 @@ func (d *sandboxDir) command(name string) string {
 }
 
 func printSandbox(w io.Writer, s *sandbox.Sandbox, volumes []sandbox.Volume) error {
-	header := []string{"POD", "VOLUME", "CLAIM", "SIZE", "DIRECTORY"}
+	header := []string{"POD", "VOLUME", "CLAIM", "SIZE", "NODE", "DIRECTORY"}
 	var rows [][]string
 	for _, v := range volumes {
 		pod, place := v.Namespace+"/"+v.Pod, v.Path
@@ -52,7 +53,7 @@ func printSandbox(w io.Writer, s *sandbox.Sandbox, volumes []sandbox.Volume) err
 		if v.State != status.Mounted {
 			place = "(" + v.State + ": " + cmp.Or(v.Reason, "in progress") + ")"
 		}
-		rows = append(rows, []string{pod, v.Volume, cmp.Or(v.Claim, "-"), cmp.Or(v.Capacity, "-"), place})
+		rows = append(rows, []string{pod, v.Volume, cmp.Or(v.Claim, "-"), cmp.Or(v.Capacity, "-"), cmp.Or(v.Node, "-"), place})
 	}
 	if len(rows) == 0 {
 		header = []string{"No pod has a volume."}

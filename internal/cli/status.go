@@ -47,6 +47,11 @@ func newStatusCommand() *cobra.Command {
 						cmd.PrintErrf("%s has stopped %d times; see %s\n", p.Name, p.Restarts, terminal.Safe(p.Log))
 					}
 				}
+				for _, n := range state.Nodes {
+					if !n.Running {
+						cmd.PrintErrf("Node %s is down; %s brings it back.\n", n.Name, dir.command("up"))
+					}
+				}
 				return printSandbox(out, s, state.Volumes)
 			}
 		},

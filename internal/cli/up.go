@@ -26,6 +26,8 @@ type upFlags struct {
 	files   []string
 	example bool
 	timeout time.Duration
+	nodes   int
+	pools   []string
 }
 
 func newUpCommand() *cobra.Command {
@@ -34,7 +36,8 @@ func newUpCommand() *cobra.Command {
 		Use:   "up",
 		Short: "Start a cluster on this machine, apply manifests and mount their volumes",
 		Long: `Start a one-machine cluster, apply the manifests, and return once their volumes
-are mounted. It is safe to repeat, with new files too.
+are mounted and their snapshots taken. It is safe to repeat, with new files or more
+nodes too, and brings back a node that was taken away.
 
 The cluster has a real API server, scheduler and controller manager, but runs no
 containers: a pod turns Running once its volumes are mounted. As root, sizes are
@@ -43,12 +46,17 @@ enforced; otherwise a volume is a plain directory.`,
   stowage up --example
 
   # Your own manifests, in a sandbox of their own
-  stowage up --dir ./sandbox -f claims/ -f app.yaml`,
+  stowage up --dir ./sandbox -f claims/ -f app.yaml
+
+  # Three nodes: stowage, stowage-2 and stowage-3
+  stowage up --nodes 3`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return flags.run(cmd) },
 	}
 	flags.dir.addTo(cmd)
-	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil, "manifests to apply: a file, a directory, or - for standard input (repeatable)")
+	cmd.Flags().IntVar(&flags.nodes, "nodes", 0, "how many nodes to run (default: as many as before, at first 1)")
+	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil,
+		"manifests to apply: a file, a directory, or - for standard input (repeatable)")
 	cmd.Flags().BoolVar(&flags.example, "example", false, "apply the quick start's claim and pod")
 	cmd.Flags().DurationVar(&flags.timeout, "timeout", 2*time.Minute, "how long to wait for the volumes once the cluster runs")
 	return cmd
@@ -57,6 +65,10 @@ enforced; otherwise a volume is a plain directory.`,
 func (f *upFlags) run(cmd *cobra.Command) error {
 	if f.timeout <= 0 {
 		return fmt.Errorf("--timeout is %s, want more than 0", f.timeout)
+	}
+	shape, err := f.shape(cmd)
+	if err != nil {
+		return err
 	}
 	batch, err := f.read(cmd.InOrStdin())
 	if err != nil {
@@ -67,7 +79,7 @@ func (f *upFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	progress := cmd.ErrOrStderr()
-	if err := s.Start(cmd.Context(), progress); err != nil {
+	if err := s.Start(cmd.Context(), shape, progress); err != nil {
 		return fmt.Errorf("%w\n%s stops what has started", err, f.dir.command("down"))
 	}
 	_, _ = fmt.Fprintln(progress, "The cluster runs no containers: a pod turns Running once its volumes are mounted.")
@@ -93,6 +105,19 @@ func (f *upFlags) run(cmd *cobra.Command) error {
 	}
 	_, _ = fmt.Fprintln(progress)
 	return printSandbox(cmd.OutOrStdout(), s, volumes)
+}
+
+func (f *upFlags) shape(cmd *cobra.Command) (sandbox.Shape, error) {
+	shape := sandbox.Shape{Nodes: f.nodes}
+	if cmd.Flags().Changed("nodes") && (f.nodes < 1 || f.nodes > sandbox.MaxNodes) {
+		return shape, fmt.Errorf("--nodes is %d, want 1 to %d", f.nodes, sandbox.MaxNodes)
+	}
+	for _, pool := range f.pools {
+		if err := shape.AddPool(pool); err != nil {
+			return shape, fmt.Errorf("--pool: %w", err)
+		}
+	}
+	return shape, nil
 }
 
 func (f *upFlags) read(stdin io.Reader) (sandbox.Batch, error) {
@@ -122,7 +147,8 @@ func explainStuck(ctx context.Context, s *sandbox.Sandbox, w io.Writer) error {
 	// The API server may be the very thing that is stuck.
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	report, err := explain.Cluster(ctx, config, explain.Query{AllNamespaces: true, KubectlFlags: []string{"--kubeconfig=" + s.Kubeconfig()}})
+	query := explain.Query{AllNamespaces: true, KubectlFlags: []string{"--kubeconfig=" + s.Kubeconfig()}}
+	report, err := explain.Cluster(ctx, config, query)
 	if err != nil || len(report.Findings) == 0 {
 		return err
 	}

@@ -113,6 +113,15 @@ func (l *Layout) Config(user string, groups ...string) (*rest.Config, error) {
 	}, nil
 }
 
+// TokenConfig returns credentials that are read from a file, again and again, as a pod's are.
+func (l *Layout) TokenConfig(file string) *rest.Config {
+	return &rest.Config{
+		Host:            "https://" + loopback(l.apiPort),
+		TLSClientConfig: rest.TLSClientConfig{CAData: l.authority.pem},
+		BearerTokenFile: file,
+	}
+}
+
 // WriteKubeconfig saves config in a file that only its owner can read.
 func WriteKubeconfig(path string, config *rest.Config) error {
 	const name = "stowage"
@@ -121,7 +130,7 @@ func WriteKubeconfig(path string, config *rest.Config) error {
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
 		AuthInfos: map[string]*clientcmdapi.AuthInfo{
-			name: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData, Token: config.BearerToken},
+			name: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData, Token: config.BearerToken, TokenFile: config.BearerTokenFile},
 		},
 	})
 	if err != nil {

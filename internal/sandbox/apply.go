@@ -17,8 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/stowage/stowage/internal/manifest"
 )
 
 // Apply has the API server try every object of the batch, and only then
@@ -70,8 +68,8 @@ func define(ctx context.Context, api client.Client, batch Batch) (defined []clie
 		}
 		for _, user := range batch.items {
 			if serves(&definition, user.GVK) {
-				if err := awaitKind(ctx, api, user.Object); err != nil {
-					return defined, err
+				if err := awaitKind(ctx, api, user.GVK); err != nil {
+					return defined, user.Errorf("%w", err)
 				}
 			}
 		}
@@ -86,13 +84,13 @@ func serves(definition *apiextensionsv1.CustomResourceDefinition, kind schema.Gr
 		})
 }
 
-func awaitKind(ctx context.Context, api client.Client, object manifest.Object) error {
+func awaitKind(ctx context.Context, api client.Client, kind schema.GroupVersionKind) error {
 	err := wait.PollUntilContextCancel(ctx, pace, true, func(context.Context) (bool, error) {
-		_, err := api.RESTMapper().RESTMapping(object.GVK.GroupKind(), object.GVK.Version)
+		_, err := api.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
 		return err == nil, nil
 	})
 	if err != nil {
-		return object.Errorf("wait for the cluster to serve its kind: %w", context.Cause(ctx))
+		return fmt.Errorf("wait for the cluster to serve its kind: %w", context.Cause(ctx))
 	}
 	return nil
 }

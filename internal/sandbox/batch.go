@@ -81,7 +81,8 @@ func itemOf(object manifest.Object) (item, error) {
 }
 
 func unknownKind(object manifest.Object) error {
-	return object.Errorf(`fields "apiVersion" and "kind": the cluster has no kind %q in %q`, object.GVK.Kind, object.GVK.GroupVersion().String())
+	version, kind := object.GVK.ToAPIVersionAndKind()
+	return object.Errorf(`fields "apiVersion" and "kind": the cluster has no kind %q in %q`, kind, version)
 }
 
 // rank puts an object after those that admission looks up for it, and volumes

@@ -3,51 +3,61 @@
 package sandbox
 
 import (
-	"bytes"
 	"context"
-	_ "embed"
-	"strings"
+	"errors"
+	"fmt"
 
-	"k8s.io/client-go/rest"
+	"golang.org/x/sync/errgroup"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/stowage/stowage/internal/manifest"
-	"github.com/stowage/stowage/internal/snapshotcrd"
+	"github.com/stowage/stowage/internal/sandbox/chart"
 )
 
-//go:embed bootstrap.yaml
-var bootstrapYAML []byte
+// bootstrap installs what the chart would. A class that exists is left as the
+// user has it.
+func bootstrap(ctx context.Context, api client.Client) error {
+	definitions, definitionsErr := chart.Definitions()
+	objects, objectsErr := chart.Objects()
+	classes, classesErr := chart.Classes()
+	if err := errors.Join(definitionsErr, objectsErr, classesErr); err != nil {
+		return err
+	}
+	err := forAll(ctx, append(definitions, objects...), func(ctx context.Context, object *unstructured.Unstructured) error {
+		return api.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.ForceOwnership)
+	})
+	if err != nil {
+		return err
+	}
+	err = forAll(ctx, definitions, func(ctx context.Context, object *unstructured.Unstructured) error {
+		var d apiextensionsv1.CustomResourceDefinition
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &d); err != nil {
+			return err
+		}
+		version := d.Status.StoredVersions[0]
+		return awaitKind(ctx, api, schema.GroupVersionKind{Group: d.Spec.Group, Version: version, Kind: d.Spec.Names.Kind})
+	})
+	if err != nil {
+		return err
+	}
+	return forAll(ctx, classes, func(ctx context.Context, class *unstructured.Unstructured) error {
+		return client.IgnoreAlreadyExists(api.Create(ctx, class))
+	})
+}
 
-// bootstrap gives the cluster what Stowage needs. A class that exists is left
-// as the user has it.
-func bootstrap(ctx context.Context, config *rest.Config) error {
-	if err := snapshotcrd.Install(ctx, config); err != nil {
-		return err
-	}
-	objects, err := manifest.Parse("built-in objects", bytes.NewReader(bootstrapYAML))
-	if err != nil {
-		return err
-	}
-	api, err := newClient(config)
-	if err != nil {
-		return err
-	}
+// forAll takes the objects at once, so that their writes share etcd's flushes.
+func forAll(ctx context.Context, objects []*unstructured.Unstructured, do func(context.Context, *unstructured.Unstructured) error) error {
+	group, ctx := errgroup.WithContext(ctx)
 	for _, object := range objects {
-		item, err := itemOf(object)
-		if err != nil {
-			return err
-		}
-		if err := awaitKind(ctx, api, object); err != nil {
-			return err
-		}
-		if strings.HasSuffix(object.GVK.Kind, "Class") {
-			err = client.IgnoreAlreadyExists(api.Create(ctx, item.body))
-		} else {
-			err = item.send(ctx, api, false)
-		}
-		if err != nil {
-			return object.Errorf("%w", err)
-		}
+		group.Go(func() error {
+			if err := do(ctx, object); err != nil {
+				return fmt.Errorf("install %s %s: %w", object.GetKind(), object.GetName(), err)
+			}
+			return nil
+		})
 	}
-	return nil
+	return group.Wait()
 }

@@ -7,6 +7,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"syscall"
@@ -19,39 +21,99 @@ func (s *Sandbox) controlSocket() string { return s.path(runDir, "supervisor.soc
 // Process is one of the programs of a running sandbox.
 type Process struct {
 	Name string `json:"name"`
+	// Node is empty for the control plane.
+	Node string `json:"node,omitempty"`
 	// PID is 0 while it waits to be started again.
 	PID      int    `json:"pid"`
 	Restarts int    `json:"restarts"`
 	Log      string `json:"log"`
 }
 
+// On the control socket the supervisor sends its processes, once the sandbox
+// has started. The caller may then send one request, and gets a reply.
+type (
+	request struct {
+		Up  *Shape `json:"up,omitempty"`
+		Cut string `json:"cut,omitempty"`
+	}
+	reply struct {
+		Error string `json:"error,omitempty"`
+	}
+)
+
 // answer is the supervisor's end of the control socket.
-func answer(control net.Listener, children *family) {
+func (v supervisor) answer(ctx context.Context, control net.Listener) {
 	for {
 		conn, err := control.Accept()
 		if err != nil {
 			return
 		}
-		// A caller that wants only our process ID hangs up first.
-		_ = json.NewEncoder(conn).Encode(children.list())
-		_ = conn.Close()
+		go v.serve(ctx, conn)
 	}
 }
 
-// processes asks the supervisor, which answers once the sandbox has started.
-func (s *Sandbox) processes(ctx context.Context) ([]Process, error) {
+func (v supervisor) serve(ctx context.Context, conn net.Conn) {
+	defer func() { _ = conn.Close() }()
+	processes := []Process{{Name: "supervisor", PID: os.Getpid(), Log: v.sandbox.logFile("supervisor")}}
+	processes = append(processes, v.central.list()...)
+	for _, m := range v.machines() {
+		processes = append(processes, m.list()...)
+	}
+	var r request
+	if json.NewEncoder(conn).Encode(processes) != nil || json.NewDecoder(conn).Decode(&r) != nil {
+		return
+	}
+	// The work goes on if the caller is interrupted.
+	ctx, cancel := v.sandbox.withStartLimit(ctx)
+	defer cancel()
+	var err error
+	if r.Up != nil {
+		err = v.up(ctx, *r.Up)
+	} else {
+		err = v.cut(ctx, r.Cut)
+	}
+	var outcome reply
+	if err != nil {
+		outcome.Error = err.Error()
+	}
+	_ = json.NewEncoder(conn).Encode(outcome)
+}
+
+func (s *Sandbox) processes(ctx context.Context) ([]Process, error) { return s.ask(ctx, nil) }
+
+// ask returns the processes as they were before the request, which may be nil.
+func (s *Sandbox) ask(ctx context.Context, r *request) ([]Process, error) {
 	conn, err := socket.Dial(ctx, s.controlSocket())
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	answers := json.NewDecoder(conn)
 	var processes []Process
-	if err := json.NewDecoder(conn).Decode(&processes); err != nil {
+	if err := answers.Decode(&processes); err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	if r == nil {
+		return processes, nil
+	}
+	var outcome reply
+	if err := cmp.Or(json.NewEncoder(conn).Encode(r), answers.Decode(&outcome)); err != nil {
+		return nil, fmt.Errorf("ask the supervisor: %w", cmp.Or(context.Cause(ctx), err))
+	}
+	if outcome.Error != "" {
+		return nil, errors.New(outcome.Error)
 	}
 	return processes, nil
 }
+
+// notRunning reports whether an error of ask means that no supervisor listens.
+func notRunning(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
+}
+
+// errOldSupervisor is for a sandbox whose supervisor takes no requests.
+var errOldSupervisor = errors.New("an older Stowage started it; run down, then up")
 
 // supervisorProcess asks the kernel who listens on the control socket. Unlike a
 // file of process IDs, that cannot name a stranger after a crash or a reboot.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -45,6 +46,32 @@ func (s *Sandbox) Down(ctx context.Context, purge bool) error {
 	return nil
 }
 
+// CutPower takes one node away until the next Start: its processes are killed,
+// and its mounts and loop devices released.
+func (s *Sandbox) CutPower(ctx context.Context, name string) error {
+	recorded, err := s.readMarker()
+	if err != nil {
+		return err
+	}
+	if _, err := s.nodeNamed(recorded, name); err != nil {
+		return err
+	}
+	_, err = s.processes(ctx)
+	switch {
+	case notRunning(err):
+		err = errors.New("the sandbox is not running")
+	case err != nil:
+	case recorded.Version == oneNodeVersion:
+		err = errOldSupervisor
+	default:
+		_, err = s.ask(ctx, &request{Cut: name})
+	}
+	if err != nil {
+		return fmt.Errorf("take node %s away: %w", name, err)
+	}
+	return nil
+}
+
 // stop returns the lock, once no process of the sandbox is left.
 func (s *Sandbox) stop(ctx context.Context) (lock *os.File, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, giveUpAfter, fmt.Errorf("a process still holds the lock on %s", s.dir))
@@ -52,12 +79,14 @@ func (s *Sandbox) stop(ctx context.Context) (lock *os.File, err error) {
 	var supervisor *os.Process
 	began := time.Now()
 	err = wait.PollUntilContextCancel(ctx, pace, true, func(ctx context.Context) (bool, error) {
-		if lock, err = s.lock(); !errors.Is(err, errRunning) {
+		lock, err = s.lock()
+		if !errors.Is(err, errRunning) {
 			return true, err
 		}
 		// The supervisor may not be listening yet, or be gone before the signal.
 		if supervisor == nil {
-			if supervisor, err = s.supervisorProcess(ctx); err == nil {
+			supervisor, err = s.supervisorProcess(ctx)
+			if err == nil {
 				_ = supervisor.Signal(syscall.SIGTERM)
 			}
 		} else if time.Since(began) > killAfter {
@@ -71,13 +100,21 @@ func (s *Sandbox) stop(ctx context.Context) (lock *os.File, err error) {
 	return lock, err
 }
 
+func (s *Sandbox) release() error {
+	recorded, err := s.readMarker()
+	for _, n := range s.nodes(recorded) {
+		err = errors.Join(err, n.release())
+	}
+	return err
+}
+
 // release undoes the mounts and loop devices. To the node agent this is a
 // reboot. A busy mount is reported, never forced.
-func (s *Sandbox) release() error {
+func (n node) release() error {
 	if !EnforcesSizes() {
 		return nil
 	}
-	mounts, err := s.mountsIn(nodeDir)
+	mounts, err := mountsIn(n.dir(agentDir))
 	if err != nil {
 		return err
 	}
@@ -91,13 +128,16 @@ func (s *Sandbox) release() error {
 	if len(busy) > 0 {
 		return errors.Join(busy...)
 	}
-	return driver.Release(s.path(storeDir))
+	for _, store := range n.stores() {
+		err = errors.Join(err, driver.Release(store))
+	}
+	return err
 }
 
-// mountsIn returns the mount points below one of the sandbox's directories,
-// each after those that it lies in.
-func (s *Sandbox) mountsIn(name string) ([]string, error) {
-	dir, err := filepath.EvalSymlinks(s.path(name))
+// mountsIn returns the mount points below a directory, each
+// after those that it lies in.
+func mountsIn(dir string) ([]string, error) {
+	dir, err := filepath.EvalSymlinks(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -120,13 +160,18 @@ func (s *Sandbox) mountsIn(name string) ([]string, error) {
 // purge deletes what the sandbox made, and the marker last, so that it can be
 // repeated. Files of the user's that share the directory stay.
 func (s *Sandbox) purge() error {
-	for _, name := range entries {
-		if err := remove.RefuseMounts(s.path(name)); err != nil {
+	recorded, err := s.readMarker()
+	if err != nil {
+		return err
+	}
+	made := append(s.paths(recorded.entries()), slices.Collect(maps.Values(recorded.Pools))...)
+	for _, path := range made {
+		if err := remove.RefuseMounts(path); err != nil {
 			return fmt.Errorf("delete the sandbox: %w\nnothing was deleted", err)
 		}
 	}
-	for _, name := range append(slices.Clone(entries), markerFile) {
-		if err := remove.TreeIn(s.dir, name); err != nil {
+	for _, path := range append(made, s.path(markerFile)) {
+		if err := remove.Tree(path); err != nil {
 			return fmt.Errorf("delete the sandbox: %w", err)
 		}
 	}

@@ -24,15 +24,41 @@ const (
 	self = "/proc/self/exe"
 )
 
-// family is the supervisor's children. One that exits is started again.
+// family is the children of the supervisor that stop together: the control
+// plane, or one node. One that exits is started again.
 type family struct {
 	sandbox *Sandbox
 	lock    *os.File
-	// exited is told whenever a child ends by itself.
-	exited func(error)
+	node    string
+	// life ends when the family has been stopped or killed.
+	life context.Context
+	end  context.CancelCauseFunc
+	// unbroken ends, with the reason, when a child first ends by itself.
+	unbroken context.Context
+	exited   context.CancelCauseFunc
 
 	mu       sync.Mutex
 	children []*child
+}
+
+var errPowerCut = errors.New("the power was cut")
+
+func newFamily(s *Sandbox, lock *os.File, node string) *family {
+	f := &family{sandbox: s, lock: lock, node: node}
+	f.life, f.end = context.WithCancelCause(context.Background())
+	f.unbroken, f.exited = context.WithCancelCause(context.Background())
+	return f
+}
+
+// unlessOneExits ends work early, with the reason, if a child ends by itself.
+func (f *family) unlessOneExits(ctx context.Context, work func(context.Context) error) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	defer context.AfterFunc(f.unbroken, func() { fail(context.Cause(f.unbroken)) })()
+	if err := work(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
 }
 
 type child struct {
@@ -41,13 +67,11 @@ type child struct {
 	done chan struct{}
 }
 
-func (f *family) startSelf(command string, args ...string) {
-	f.start(command, self, append([]string{command}, args...)...)
-}
+func (f *family) startSelf(name string, args ...string) { f.start(name, self, args...) }
 
 func (f *family) start(name, path string, args ...string) {
-	ctx, stop := context.WithCancel(context.Background())
-	c := &child{Process{Name: name, Log: f.sandbox.logFile(name)}, stop, make(chan struct{})}
+	ctx, stop := context.WithCancel(f.life)
+	c := &child{Process{Name: name, Node: f.node, Log: f.sandbox.logFile(name)}, stop, make(chan struct{})}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.children = append(f.children, c)
@@ -56,8 +80,8 @@ func (f *family) start(name, path string, args ...string) {
 		defer close(c.done)
 		// A child gets its death signal when the thread that started it ends.
 		runtime.LockOSThread()
-		for logFlag := os.O_TRUNC; ctx.Err() == nil; logFlag = 0 {
-			if err := f.run(ctx, c, path, args, logFlag); ctx.Err() == nil {
+		for ctx.Err() == nil {
+			if err := f.run(ctx, c, path, args); ctx.Err() == nil {
 				f.exited(fmt.Errorf("%s stopped (%w); %s ends with:\n%s", name, err, c.Log, tail(c.Log, 5)))
 			}
 			select {
@@ -69,8 +93,8 @@ func (f *family) start(name, path string, args ...string) {
 }
 
 // run returns why the child ended, which is never nil.
-func (f *family) run(ctx context.Context, c *child, path string, args []string, logFlag int) error {
-	log, err := f.sandbox.openLog(c.Name, logFlag)
+func (f *family) run(ctx context.Context, c *child, path string, args []string) error {
+	log, err := f.sandbox.openLog(c.Name)
 	if err != nil {
 		return err
 	}
@@ -79,12 +103,18 @@ func (f *family) run(ctx context.Context, c *child, path string, args []string, 
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.ExtraFiles = []*os.File{f.lock}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	// The Kubernetes programs keep no state, and are simply killed.
 	if path == self {
 		cmd.Args[0] = "stowage"
-		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 		cmd.WaitDelay = stopGrace
+		cmd.Cancel = func() error {
+			if errors.Is(context.Cause(ctx), errPowerCut) {
+				// The group has the tools that it runs, such as mkfs.
+				return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+			}
+			return cmd.Process.Signal(syscall.SIGTERM)
+		}
 	}
 	if err := cmd.Start(); err != nil {
 		return err
@@ -104,7 +134,7 @@ func (f *family) run(ctx context.Context, c *child, path string, args []string, 
 func (f *family) list() []Process {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	processes := []Process{{Name: "supervisor", PID: os.Getpid(), Log: f.sandbox.logFile("supervisor")}}
+	var processes []Process
 	for _, c := range f.children {
 		processes = append(processes, c.Process)
 	}
@@ -120,4 +150,11 @@ func (f *family) stop() {
 		c.stop()
 		<-c.done
 	}
+	f.end(nil)
+}
+
+// kill ends all the children at once.
+func (f *family) kill() {
+	f.end(errPowerCut)
+	f.stop()
 }

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package sandbox is a cluster on one machine: a real control plane, Stowage's
-// three servers, and no containers.
+// Package sandbox is a cluster on one machine: a real control plane, nodes that
+// each run Stowage's three servers, and no containers.
 //
 // A detached supervisor runs etcd and is the parent of every other process.
 // All of them inherit one lock, so the lock is free exactly when none is left.
@@ -9,35 +9,24 @@ package sandbox
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
-
-	"github.com/google/renameio/v2"
 )
 
-// NodeName is the name of the sandbox's node. It is not the host's name, which
-// can change, because volumes are tied to their node.
-const NodeName = "stowage"
-
-// What the sandbox keeps in its directory. It touches nothing else there.
+// What the sandbox keeps in its directory.
 const (
 	markerFile     = "sandbox.json"
 	kubeconfigFile = "kubeconfig"
 	clusterDir     = "cluster"
 	storeDir       = "store"
-	nodeDir        = "node"
+	agentDir       = "node"
+	nodesDir       = "nodes"
 	logsDir        = "logs"
 	runDir         = "run"
-)
-
-var (
-	directories = []string{nodeDir, storeDir, clusterDir, logsDir, runDir}
-	entries     = append([]string{kubeconfigFile}, directories...)
 )
 
 // ErrAbsent says that a directory holds no sandbox.
@@ -57,7 +46,7 @@ func DefaultDir() (string, error) {
 
 // Open returns the sandbox in dir, or ErrAbsent.
 func Open(dir string) (*Sandbox, error) {
-	data, err := os.ReadFile(filepath.Join(dir, markerFile))
+	_, err := os.Stat(filepath.Join(dir, markerFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w in %s", ErrAbsent, dir)
 	} else if err != nil {
@@ -67,8 +56,8 @@ func Open(dir string) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkMarker(data); err != nil {
-		return nil, fmt.Errorf("%s %w", s.path(markerFile), err)
+	if _, err := s.readMarker(); err != nil {
+		return nil, err
 	}
 	return s, nil
 }
@@ -85,7 +74,8 @@ func Create(dir string) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range entries {
+	fresh := marker{Version: formatVersion, Nodes: 1}
+	for _, name := range fresh.entries() {
 		if _, err := os.Lstat(s.path(name)); err == nil {
 			if s, err := Open(dir); err == nil {
 				return s, nil // Another up got there first.
@@ -93,21 +83,22 @@ func Create(dir string) (*Sandbox, error) {
 			return nil, fmt.Errorf("%s is no sandbox, and one would take over its %q; choose another --dir", dir, name)
 		}
 	}
-	data, err := json.Marshal(marker{formatVersion})
-	if err != nil {
-		return nil, err
-	}
-	return s, renameio.WriteFile(s.path(markerFile), append(data, '\n'), 0o600)
+	return s, s.writeMarker(fresh)
 }
 
-// resolve uses the path by which the kernel lists mounts and loop devices. It
-// refuses a directory in which another user could swap our files.
-func resolve(dir string) (*Sandbox, error) {
-	dir, err := filepath.Abs(dir)
+// realPath returns the path by which the kernel lists mounts and loop devices.
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	return filepath.EvalSymlinks(path)
+}
+
+// resolve refuses a directory in which another user could swap our files.
+func resolve(dir string) (*Sandbox, error) {
+	dir, err := realPath(dir)
+	if err != nil {
 		return nil, err
 	}
 	info, err := os.Stat(dir)
@@ -125,6 +116,14 @@ func resolve(dir string) (*Sandbox, error) {
 
 func (s *Sandbox) path(elements ...string) string {
 	return filepath.Join(append([]string{s.dir}, elements...)...)
+}
+
+func (s *Sandbox) paths(names []string) []string {
+	paths := make([]string, len(names))
+	for i, name := range names {
+		paths[i] = s.path(name)
+	}
+	return paths
 }
 
 // Dir returns the sandbox's directory.

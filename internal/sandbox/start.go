@@ -50,13 +50,17 @@ func findPrograms(ctx context.Context, progress io.Writer) (Programs, error) {
 	return Programs{paths[0], paths[1], paths[2]}, nil
 }
 
-// Start returns once the sandbox runs, and starts it if it does not.
-func (s *Sandbox) Start(ctx context.Context, progress io.Writer) error {
+func (s *Sandbox) withStartLimit(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("it is not ready after %s; see %s", startLimit, s.path(logsDir)))
+}
+
+// Start returns once the sandbox runs in the given shape, with all of its nodes.
+func (s *Sandbox) Start(ctx context.Context, shape Shape, progress io.Writer) error {
 	programs, err := findPrograms(ctx, progress)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("it is not ready after %s; see %s", startLimit, s.path(logsDir)))
+	ctx, cancel := s.withStartLimit(ctx)
 	defer cancel()
 	launched := false
 	err = wait.PollUntilContextCancel(ctx, pace, true, func(ctx context.Context) (bool, error) {
@@ -72,26 +76,47 @@ func (s *Sandbox) Start(ctx context.Context, progress io.Writer) error {
 			return false, errors.New(strings.TrimPrefix(tail(s.logFile("supervisor"), 10), "stowage: "))
 		}
 		launched = true
+		if _, err := s.reshape(shape); err != nil {
+			return false, err
+		}
 		_, _ = fmt.Fprintf(progress, "Starting the cluster in %s\n", terminal.Safe(s.dir))
 		return false, s.launchSupervisor(lock, programs)
 	})
+	if err == nil {
+		err = s.startNodes(ctx, shape)
+	}
 	if err != nil {
 		return fmt.Errorf("start the sandbox: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
 }
 
+func (s *Sandbox) startNodes(ctx context.Context, shape Shape) error {
+	recorded, err := s.readMarker()
+	switch {
+	case err != nil:
+	case recorded.Version > oneNodeVersion:
+		_, err = s.ask(ctx, &request{Up: &shape})
+	case shape.Nodes > 1 || len(shape.Pools) > 0:
+		err = errOldSupervisor
+	}
+	return err
+}
+
 func (s *Sandbox) launchSupervisor(lock *os.File, programs Programs) error {
-	for _, name := range directories {
+	for _, name := range []string{agentDir, storeDir, nodesDir, clusterDir, logsDir, runDir} {
 		if err := os.MkdirAll(s.path(name), 0o700); err != nil {
 			return err
 		}
+	}
+	if err := s.emptyLogs(); err != nil {
+		return err
 	}
 	executable, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	log, err := s.openLog("supervisor", os.O_TRUNC)
+	log, err := s.openLog("supervisor")
 	if err != nil {
 		return err
 	}

@@ -5,11 +5,9 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
+	"path/filepath"
 	"slices"
-	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
@@ -23,7 +21,15 @@ import (
 type Status struct {
 	Running   bool      `json:"running"`
 	Volumes   []Volume  `json:"volumes"`
+	Nodes     []Node    `json:"nodes,omitempty"`
 	Processes []Process `json:"processes,omitempty"`
+}
+
+// Node is one node of a running sandbox.
+type Node struct {
+	Name string `json:"name"`
+	// Running is false for a node that was taken away.
+	Running bool `json:"running"`
 }
 
 // Volume is one volume of one pod.
@@ -34,8 +40,10 @@ type Volume struct {
 	Claim            string `json:"claim"`
 	PersistentVolume string `json:"persistentVolume"`
 	Capacity         string `json:"capacity"`
-	State            string `json:"state"`
-	Path             string `json:"path"`
+	// Node is empty until the pod is scheduled.
+	Node  string `json:"node"`
+	State string `json:"state"`
+	Path  string `json:"path"`
 	// Reason says what a volume that is not mounted is waiting for.
 	Reason string `json:"reason,omitempty"`
 }
@@ -43,7 +51,7 @@ type Volume struct {
 // Status reports the volumes of every pod.
 func (s *Sandbox) Status(ctx context.Context) (Status, error) {
 	processes, err := s.processes(ctx)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+	if notRunning(err) {
 		return Status{Volumes: []Volume{}}, nil
 	} else if err != nil {
 		return Status{}, fmt.Errorf("ask the supervisor: %w", err)
@@ -52,35 +60,52 @@ func (s *Sandbox) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	seen, err := s.observe(ctx, api)
+	seen, err := s.observe(ctx, api, processes)
 	if err != nil {
 		return Status{}, err
 	}
-	return Status{Running: true, Volumes: seen.volumes(), Processes: processes}, nil
+	return Status{Running: true, Volumes: seen.volumes(), Nodes: seen.nodes, Processes: processes}, nil
 }
 
-// observation is the pods as the API and as the node agent have them.
+// observation is the pods as the API and as the node agents have them.
 type observation struct {
 	pods   []corev1.Pod
 	claims map[client.ObjectKey]*corev1.PersistentVolumeClaim
+	nodes  []Node
 	onNode map[string]status.Pod
-	// agentErr is why the node agent did not answer.
-	agentErr error
+	// silent says, for a node, why its agent did not answer.
+	silent map[string]string
 }
 
-func (s *Sandbox) observe(ctx context.Context, api client.Client) (observation, error) {
+func (s *Sandbox) observe(ctx context.Context, api client.Client, processes []Process) (observation, error) {
+	recorded, err := s.readMarker()
+	if err != nil {
+		return observation{}, err
+	}
 	var pods corev1.PodList
 	var claims corev1.PersistentVolumeClaimList
 	if err := cmp.Or(api.List(ctx, &pods), api.List(ctx, &claims)); err != nil {
 		return observation{}, fmt.Errorf("read the cluster: %w", err)
 	}
-	state, err := status.Fetch(ctx, s.path(nodeDir))
-	o := observation{pods.Items, map[client.ObjectKey]*corev1.PersistentVolumeClaim{}, map[string]status.Pod{}, err}
+	o := observation{
+		pods: pods.Items, claims: map[client.ObjectKey]*corev1.PersistentVolumeClaim{},
+		onNode: map[string]status.Pod{}, silent: map[string]string{},
+	}
 	for i := range claims.Items {
 		o.claims[client.ObjectKeyFromObject(&claims.Items[i])] = &claims.Items[i]
 	}
-	for _, pod := range state.Pods {
-		o.onNode[pod.UID] = pod
+	for _, n := range s.nodes(recorded) {
+		running := recorded.Version == oneNodeVersion || slices.ContainsFunc(processes, func(p Process) bool { return p.Node == n.name })
+		o.nodes = append(o.nodes, Node{n.name, running})
+		state, err := status.Fetch(ctx, n.dir(agentDir))
+		if err != nil && running {
+			o.silent[n.name] = err.Error()
+		} else if err != nil {
+			o.silent[n.name] = "node " + n.name + " is down"
+		}
+		for _, pod := range state.Pods {
+			o.onNode[pod.UID] = pod
+		}
 	}
 	return o, nil
 }
@@ -100,7 +125,10 @@ func (o observation) volumesOf(pod *corev1.Pod) []Volume {
 	var volumes []Volume
 	if onNode, known := o.onNode[string(pod.UID)]; known {
 		for _, v := range onNode.Volumes {
-			volumes = append(volumes, Volume{pod.Namespace, pod.Name, v.Name, v.Claim, v.PersistentVolume, v.Capacity, v.State, v.Path, v.Reason})
+			volumes = append(volumes, Volume{
+				Namespace: pod.Namespace, Pod: pod.Name, Volume: v.Name, Claim: v.Claim, PersistentVolume: v.PersistentVolume,
+				Capacity: v.Capacity, Node: pod.Spec.NodeName, State: v.State, Path: stablePath(onNode, v), Reason: v.Reason,
+			})
 		}
 		return volumes
 	}
@@ -108,7 +136,10 @@ func (o observation) volumesOf(pod *corev1.Pod) []Volume {
 		return nil
 	}
 	for _, source := range pod.Spec.Volumes {
-		v := Volume{Namespace: pod.Namespace, Pod: pod.Name, Volume: source.Name, State: status.Pending, Reason: o.whyNotOnNode(pod)}
+		v := Volume{
+			Namespace: pod.Namespace, Pod: pod.Name, Volume: source.Name,
+			Node: pod.Spec.NodeName, State: status.Pending, Reason: o.whyNotOnNode(pod),
+		}
 		switch {
 		case source.PersistentVolumeClaim != nil:
 			v.Claim = source.PersistentVolumeClaim.ClaimName
@@ -129,21 +160,28 @@ func (o observation) volumesOf(pod *corev1.Pod) []Volume {
 	return volumes
 }
 
+// stablePath returns the path that outlives the pod. That path exists only once
+// all of the pod's volumes are mounted, and may lead to an earlier pod until then.
+func stablePath(pod status.Pod, v status.Volume) string {
+	target, err := filepath.EvalSymlinks(pod.Directory)
+	if err != nil || v.Path == "" || target != filepath.Dir(v.Path) {
+		return v.Path
+	}
+	return filepath.Join(pod.Directory, filepath.Base(v.Path))
+}
+
 func (o observation) whyNotOnNode(pod *corev1.Pod) string {
-	switch pod.Spec.NodeName {
-	case "":
+	switch name := pod.Spec.NodeName; {
+	case name == "":
 		for _, condition := range pod.Status.Conditions {
 			if condition.Type == corev1.PodScheduled && condition.Message != "" {
 				return "the pod is not scheduled: " + condition.Message
 			}
 		}
 		return "the pod is not scheduled yet"
-	case NodeName:
-		if o.agentErr != nil {
-			return o.agentErr.Error()
-		}
-		return "the node has not seen the pod yet"
+	case slices.ContainsFunc(o.nodes, func(n Node) bool { return n.Name == name }):
+		return cmp.Or(o.silent[name], "the node has not seen the pod yet")
 	default:
-		return fmt.Sprintf("the pod is assigned to node %q, and the sandbox's node is %q", pod.Spec.NodeName, NodeName)
+		return fmt.Sprintf("the pod is assigned to node %q, which is not one of the sandbox's", name)
 	}
 }

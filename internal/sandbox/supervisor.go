@@ -3,20 +3,24 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
 	"github.com/stowage/stowage/internal/localcluster"
-	"github.com/stowage/stowage/internal/node/status"
+	"github.com/stowage/stowage/internal/sandbox/chart"
 	"github.com/stowage/stowage/internal/socket"
 )
+
+// supervisor is the parent of the control plane and of the nodes.
+type supervisor struct {
+	*fleet
+	central *family
+}
 
 // Supervise runs the sandbox until ctx ends. Only Start may call for it, in a
 // process that inherits the lock.
@@ -43,59 +47,66 @@ func (s *Sandbox) Supervise(ctx context.Context, programs Programs) (err error) 
 	}
 	defer etcd.Close()
 
-	starting, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	children := &family{sandbox: s, lock: lock, exited: fail}
-	defer children.stop()
-	if err := s.startCluster(starting, layout, programs, children); err != nil {
-		return cmp.Or(context.Cause(starting), err)
+	v := supervisor{&fleet{sandbox: s, lock: lock, layout: layout, running: map[string]*machine{}}, newFamily(s, lock, "")}
+	serving, cancel := context.WithCancel(ctx)
+	stop := func() {
+		cancel()
+		v.fleet.stop()
+		v.central.stop()
 	}
-	go answer(control, children)
+	defer stop()
+	if err := v.central.unlessOneExits(serving, func(ctx context.Context) error { return v.start(ctx, programs) }); err != nil {
+		return err
+	}
+	go v.answer(serving, control)
 
 	select {
 	case <-ctx.Done():
 		// Mounts are released here as well as by down, which may run in another
 		// mount namespace.
-		children.stop()
+		stop()
 		return s.release()
 	case <-etcd.Server.StopNotify():
 		return fmt.Errorf("etcd stopped; see %s", s.logFile("etcd"))
 	}
 }
 
-func (s *Sandbox) startCluster(ctx context.Context, layout *localcluster.Layout, programs Programs, children *family) error {
-	schedulerConfig, nodeConfig := s.path(runDir, "scheduler.kubeconfig"), s.path(runDir, "node.kubeconfig")
-	admin, adminErr := grant(layout, s.Kubeconfig(), "admin", localcluster.Admins)
-	_, schedulerErr := grant(layout, schedulerConfig, "system:kube-scheduler")
-	_, nodeErr := grant(layout, nodeConfig, "system:node:"+NodeName, "system:nodes")
-	if err := errors.Join(adminErr, schedulerErr, nodeErr); err != nil {
+func (v supervisor) start(ctx context.Context, programs Programs) error {
+	s := v.sandbox
+	schedulerConfig, controllerConfig := s.path(runDir, "scheduler.kubeconfig"), s.path(runDir, "controller.kubeconfig")
+	admin, adminErr := grant(v.layout, s.Kubeconfig(), "admin", localcluster.Admins)
+	_, schedulerErr := grant(v.layout, schedulerConfig, "system:kube-scheduler")
+	_, controllerErr := grant(v.layout, controllerConfig, chart.User(chart.ControllerAccount))
+	recorded, markerErr := s.readMarker()
+	if err := errors.Join(adminErr, schedulerErr, controllerErr, markerErr); err != nil {
 		return err
 	}
 
-	csi := "--csi-address=" + s.path(runDir, "csi.sock")
-	node := "--node-name=" + NodeName
-	children.start("kube-apiserver", programs.APIServer, layout.APIServerArgs()...)
-	children.startSelf("driver", csi, node, "--store="+s.path(storeDir))
-	if err := localcluster.WaitReady(ctx, admin); err != nil {
+	v.central.start("kube-apiserver", programs.APIServer, v.layout.APIServerArgs()...)
+	v.plug(s.nodes(recorded))
+	err := localcluster.WaitReady(ctx, admin)
+	if err != nil {
 		return err
 	}
-	if err := bootstrap(ctx, admin); err != nil {
+	if v.api, err = newClient(admin); err != nil {
 		return err
+	}
+	if err := bootstrap(ctx, v.api); err != nil {
+		return err
+	}
+	if err := handOverToFirstNode(ctx, v.api); err != nil {
+		return fmt.Errorf("hand the central controller's records to node %s: %w", firstNode, err)
 	}
 
 	// With no node lifecycle controller, a sandbox that was down for long does
 	// not come back to evicted pods.
 	off := append([]string{"node-lifecycle-controller", "taint-eviction-controller"}, localcluster.VolumeControllers...)
-	children.startSelf("node", csi, node, "--kubeconfig="+nodeConfig, "--state-dir="+s.path(nodeDir))
-	children.startSelf("controller", csi, "--kubeconfig="+s.Kubeconfig(), "--leader-elect=false", "--enable-capacity", "--extra-create-metadata")
-	children.start("kube-scheduler", programs.Scheduler, localcluster.ClientArgs(schedulerConfig)...)
-	children.start("kube-controller-manager", programs.ControllerManager,
-		append(layout.ControllerManagerArgs(s.Kubeconfig()), "--controllers=*,-"+strings.Join(off, ",-"), "--kube-api-qps=200", "--kube-api-burst=200")...)
-
-	return wait.PollUntilContextCancel(ctx, pace, true, func(ctx context.Context) (bool, error) {
-		state, err := status.Fetch(ctx, s.path(nodeDir))
-		return err == nil && state.Ready, nil
-	})
+	managerArgs := append(v.layout.ControllerManagerArgs(s.Kubeconfig()),
+		"--controllers=*,-"+strings.Join(off, ",-"), "--kube-api-qps=200", "--kube-api-burst=200")
+	v.central.startSelf("controller", "controller", "--kubeconfig="+controllerConfig, "--leader-elect=false")
+	v.central.start("kube-scheduler", programs.Scheduler, localcluster.ClientArgs(schedulerConfig)...)
+	v.central.start("kube-controller-manager", programs.ControllerManager, managerArgs...)
+	return v.up(ctx, Shape{})
 }
 
 func grant(layout *localcluster.Layout, kubeconfig, user string, groups ...string) (*rest.Config, error) {

@@ -26,9 +26,9 @@ import (
 const remindAfter = 10 * time.Second
 
 // Wait returns the sandbox's volumes once those of the applied objects are
-// mounted, and those of the pods that ran before. With nothing applied it waits
-// for every pod and workload. When ctx ends first, the error says what each is
-// waiting for.
+// mounted, and those of the pods that ran before, and the applied snapshots and
+// clones are taken. With nothing applied it waits for every pod and workload.
+// When ctx ends first, the error says what each is waiting for.
 func (s *Sandbox) Wait(ctx context.Context, applied sets.Set[types.UID], progress io.Writer) ([]Volume, error) {
 	api, err := s.client()
 	if err != nil {
@@ -36,13 +36,21 @@ func (s *Sandbox) Wait(ctx context.Context, applied sets.Set[types.UID], progres
 	}
 	var volumes []Volume
 	var waiting []string
-	announced := sets.New[Volume]()
+	announced := sets.New[string]()
+	announce := func(line string) {
+		if !announced.Has(line) {
+			announced.Insert(line)
+			_, _ = fmt.Fprintln(progress, terminal.Safe(line))
+		}
+	}
 	remind := time.After(remindAfter)
 	err = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		// Workloads are read first: one that is complete has all its pods in the later list.
 		workloads, workloadErr := listWorkloads(ctx, api)
-		seen, podErr := s.observe(ctx, api)
-		if err := cmp.Or(workloadErr, podErr); err != nil {
+		processes, supervisorErr := s.processes(ctx)
+		seen, podErr := s.observe(ctx, api, processes)
+		copies, copyErr := listCopies(ctx, api, seen, applied)
+		if err := cmp.Or(supervisorErr, workloadErr, podErr, copyErr); err != nil {
 			if ctx.Err() == nil {
 				waiting = []string{err.Error()}
 			}
@@ -53,10 +61,19 @@ func (s *Sandbox) Wait(ctx context.Context, applied sets.Set[types.UID], progres
 		}
 		volumes, waiting = seen.volumes(), awaited(seen, workloads, applied)
 		for _, v := range volumes {
-			if key := (Volume{Namespace: v.Namespace, Pod: v.Pod, Volume: v.Volume}); v.State == status.Mounted && !announced.Has(key) {
-				announced.Insert(key)
-				_, _ = fmt.Fprintln(progress, terminal.Safe("Mounted volume "+v.Volume+" of pod "+v.Namespace+"/"+v.Pod))
+			if v.State == status.Mounted {
+				announce("Mounted volume " + v.Volume + " of pod " + v.Namespace + "/" + v.Pod)
 			}
+		}
+		for _, c := range copies {
+			switch {
+			case c.lacks == "":
+				announce("Took " + c.name)
+				continue
+			case c.failed:
+				announce("Waiting for " + c.name + ": " + c.lacks)
+			}
+			waiting = append(waiting, c.name+": "+c.lacks)
 		}
 		if len(waiting) == 0 {
 			return true, nil

@@ -59,7 +59,8 @@ func listWorkloads(ctx context.Context, api client.Client) ([]workload, error) {
 		add("replicaset", &r, r.Status.ObservedGeneration, r.Status.ReadyReplicas, *r.Spec.Replicas)
 	}
 	for _, s := range statefulSets.Items {
-		add("statefulset", &s, s.Status.ObservedGeneration, min(s.Status.ReadyReplicas, s.Status.UpdatedReplicas+heldBack(&s)), *s.Spec.Replicas)
+		ready := min(s.Status.ReadyReplicas, s.Status.UpdatedReplicas+heldBack(&s))
+		add("statefulset", &s, s.Status.ObservedGeneration, ready, *s.Spec.Replicas)
 	}
 	for _, d := range daemonSets.Items {
 		add("daemonset", &d, d.Status.ObservedGeneration, d.Status.NumberReady, d.Status.DesiredNumberScheduled)

@@ -6,10 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -21,6 +24,21 @@ import (
 )
 
 func TestMain(m *testing.M) { testcluster.Main(m) }
+
+var threeNodeScenarios = map[string]func(*testing.T, *box){}
+
+// onThreeNodes adds a scenario to those that take turns on root's sandbox of three
+// nodes. It must use names of its own, and leave every node up.
+func onThreeNodes(name string, scenario func(*testing.T, *box)) { threeNodeScenarios[name] = scenario }
+
+func TestThreeNodes(t *testing.T) {
+	t.Parallel()
+	b := newBox(t, root)
+	b.stowage(t, "up", "--nodes=3")
+	for _, name := range slices.Sorted(maps.Keys(threeNodeScenarios)) {
+		t.Run(name, func(t *testing.T) { threeNodeScenarios[name](t, b) })
+	}
+}
 
 // user is who runs the commands.
 type user string
@@ -45,12 +63,18 @@ type box struct {
 	user           user
 	home, bin, dir string
 	credential     *syscall.Credential
+	fills          int
+	// races holds the race detector's reports.
+	races sync.Map
 }
 
 // newBox returns a box that is not up yet. When the test ends, its sandbox must
 // go down and leave nothing behind.
 func newBox(t *testing.T, u user) *box {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("starts a cluster")
+	}
 	if u == root {
 		testenv.RequireRoot(t)
 	}
@@ -64,7 +88,7 @@ func newBox(t *testing.T, u user) *box {
 		must.Do(t, os.Chown(home, nobody, nobody))
 	}
 	// The checkout and the cache may be closed to the user.
-	install(t, testenv.Binary(t), filepath.Join(b.bin, "stowage"))
+	install(t, binary(t), filepath.Join(b.bin, "stowage"))
 	for _, name := range []string{"kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl"} {
 		install(t, testenv.Program(t, name), filepath.Join(b.bin, name))
 	}
@@ -73,12 +97,23 @@ func newBox(t *testing.T, u user) *box {
 		if t.Failed() {
 			b.showLogs(t)
 		}
+		b.stowage(t, "down")
 		b.stowage(t, "down", "--purge")
+		for report := range b.races.Range {
+			t.Error(report)
+		}
 		if b.assertNothingLeft(t) {
 			must.Do(t, os.RemoveAll(home))
 		}
 	})
 	return b
+}
+
+func binary(t *testing.T) string {
+	if path := os.Getenv("STOWAGE_E2E_BINARY"); path != "" {
+		return path
+	}
+	return testenv.Binary(t)
 }
 
 func install(t *testing.T, from, to string) {
@@ -108,8 +143,32 @@ func (b *box) kubeconfig() string { return filepath.Join(b.dir, "kubeconfig") }
 func (b *box) try(stdin, program string, args ...string) (string, error) {
 	cmd := b.command(program, args...)
 	cmd.Stdin = strings.NewReader(stdin)
+	// A start empties the logs, and a purge deletes them.
+	if program == "stowage" && len(args) > 0 && (args[0] == "up" || args[0] == "down") {
+		b.collectRaces()
+	}
 	output, err := cmd.CombinedOutput()
+	b.noteRace(program, string(output))
 	return string(output), err
+}
+
+func (b *box) logs() []string {
+	logs, _ := filepath.Glob(filepath.Join(b.dir, "logs", "*.log"))
+	return logs
+}
+
+func (b *box) collectRaces() {
+	for _, path := range b.logs() {
+		log, _ := os.ReadFile(path)
+		b.noteRace(filepath.Base(path), string(log))
+	}
+}
+
+func (b *box) noteRace(source, text string) {
+	if _, rest, found := strings.Cut(text, "DATA RACE"); found {
+		report, _, _ := strings.Cut(rest, "==================")
+		b.races.Store("a data race in "+source+":"+report, true)
+	}
 }
 
 func (b *box) run(t *testing.T, stdin, program string, args ...string) string {
@@ -152,7 +211,12 @@ type (
 	boxStatus struct {
 		Running   bool         `json:"running"`
 		Volumes   []boxVolume  `json:"volumes"`
+		Nodes     []boxNode    `json:"nodes"`
 		Processes []boxProcess `json:"processes"`
+	}
+	boxNode struct {
+		Name    string `json:"name"`
+		Running bool   `json:"running"`
 	}
 	boxVolume struct {
 		Namespace        string `json:"namespace"`
@@ -161,11 +225,13 @@ type (
 		Claim            string `json:"claim"`
 		PersistentVolume string `json:"persistentVolume"`
 		Capacity         string `json:"capacity"`
+		Node             string `json:"node"`
 		State            string `json:"state"`
 		Path             string `json:"path"`
 	}
 	boxProcess struct {
 		Name string `json:"name"`
+		Node string `json:"node"`
 		PID  int    `json:"pid"`
 	}
 )
@@ -212,7 +278,7 @@ func (b *box) leftovers(t *testing.T) []string {
 		files, err := filepath.Glob(pattern)
 		must.Do(t, err)
 		for _, file := range files {
-			if text, _ := os.ReadFile(file); strings.Contains(string(text), b.dir) {
+			if text, _ := os.ReadFile(file); strings.Contains(string(text), b.home+"/") {
 				left = append(left, fmt.Sprintf("%s: %q", file, text))
 			}
 		}
@@ -235,9 +301,11 @@ func (b *box) assertNothingLeft(t *testing.T) bool {
 }
 
 func (b *box) showLogs(t *testing.T) {
-	for _, name := range []string{"supervisor", "controller", "driver", "node"} {
-		log, _ := os.ReadFile(filepath.Join(b.dir, "logs", name+".log"))
-		t.Logf("%s log:\n%s", name, log[max(0, len(log)-3000):])
+	for _, path := range b.logs() {
+		log, _ := os.ReadFile(path)
+		if name := filepath.Base(path); len(log) > 0 && !strings.HasPrefix(name, "kube-") {
+			t.Logf("%s:\n%s", name, log[max(0, len(log)-2000):])
+		}
 	}
 }
 

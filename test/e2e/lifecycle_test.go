@@ -3,25 +3,18 @@
 package e2e
 
 import (
-	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
-
-const mebibyte = 1 << 20
 
 func TestLifecycle(t *testing.T) {
 	asEachUser(t, func(t *testing.T, b *box) {
@@ -43,57 +36,6 @@ parameters: {csi.storage.k8s.io/fstype: xfs}
 	})
 }
 
-func sizedClaim(name, size, extra string) string {
-	return strings.Replace(claim(name, extra), "32Mi", size, 1)
-}
-
-// noise returns bytes that follow from the seed, and that no hole or stale block would match.
-func noise(seed string, length int) []byte {
-	data := make([]byte, length)
-	_, _ = rand.NewChaCha8(sha256.Sum256([]byte(seed))).Read(data)
-	return data
-}
-
-func assertChecksum(t *testing.T, path string, want []byte) {
-	t.Helper()
-	file, err := os.Open(path)
-	must.Do(t, err)
-	sum := sha256.New()
-	_, err = io.CopyN(sum, file, int64(len(want)))
-	must.Do(t, errors.Join(err, file.Close()))
-	if wantSum := sha256.Sum256(want); !bytes.Equal(sum.Sum(nil), wantSum[:]) {
-		t.Errorf("%s has checksum %x, want %x", path, sum.Sum(nil), wantSum)
-	}
-}
-
-func filesystemBytes(t *testing.T, path string) int64 {
-	t.Helper()
-	var stat syscall.Statfs_t
-	must.Do(t, syscall.Statfs(path, &stat))
-	return int64(stat.Blocks) * stat.Bsize
-}
-
-func (b *box) requestSize(t *testing.T, claim, size string) {
-	t.Helper()
-	b.kubectl(t, "patch", "pvc", claim, "-p", `{"spec":{"resources":{"requests":{"storage":"`+size+`"}}}}`)
-}
-
-func (b *box) awaitField(t *testing.T, object, field, want string) {
-	t.Helper()
-	if output, err := b.try("", "kubectl", "wait", object, "--for=jsonpath={"+field+"}="+want, "--timeout="+testenv.Patience.String()); err != nil {
-		t.Fatalf("%s%s", output, b.kubectl(t, "describe", object))
-	}
-}
-
-// takeSnapshot waits for a snapshot of a claim, under the claim's name, and returns the way to name it as a source.
-func (b *box) takeSnapshot(t *testing.T, claim string) string {
-	t.Helper()
-	b.run(t, fmt.Sprintf("apiVersion: snapshot.storage.k8s.io/v1\nkind: VolumeSnapshot\nmetadata: {name: %s}\nspec: {source: {persistentVolumeClaimName: %[1]s}}\n", claim),
-		"kubectl", "create", "-f", "-")
-	b.awaitField(t, "vs/"+claim, ".status.readyToUse", "true")
-	return "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: " + claim + "}"
-}
-
 // growAndClone uses xfs, since growing a mounted ext4 takes a capability that root in a container may lack.
 func growAndClone(t *testing.T, b *box) {
 	b.up(t, sizedClaim("grows", "300Mi", "storageClassName: xfs")+pod("grows", "grows"))
@@ -112,7 +54,7 @@ func growAndClone(t *testing.T, b *box) {
 	}
 	assertChecksum(t, open.Name(), data)
 
-	b.up(t, sizedClaim("clone", "400Mi", "storageClassName: xfs, dataSource: {kind: PersistentVolumeClaim, name: grows}")+pod("clone", "clone"))
+	b.up(t, sizedClaim("clone", "400Mi", "storageClassName: xfs, "+fromClaim("grows"))+pod("clone", "clone"))
 	copied := filepath.Join(b.mounted(t, "clone", "data").Path, "file")
 	assertChecksum(t, copied, data)
 	b.write(t, copied, "changed in the clone")

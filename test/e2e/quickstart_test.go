@@ -29,7 +29,9 @@ func TestQuickStart(t *testing.T) {
 			t.Fatalf("the volumes are %+v, want one", volumes)
 		}
 		v := volumes[0]
-		if want := (boxVolume{"default", "app", "data", "data", v.PersistentVolume, "64Mi", "Mounted", v.Path}); v != want || !strings.HasPrefix(v.PersistentVolume, "pvc-") {
+		stable := filepath.Join(b.dir, "node", "volumes", "default", "app", "data")
+		want := boxVolume{"default", "app", "data", "data", v.PersistentVolume, "64Mi", "stowage", "Mounted", stable}
+		if v != want || !strings.HasPrefix(v.PersistentVolume, "pvc-") {
 			t.Errorf("the volume is %+v, want %+v", v, want)
 		}
 		contains(t, output, "runs no containers", "64Mi", v.Path, "export KUBECONFIG='"+b.kubeconfig()+"'")

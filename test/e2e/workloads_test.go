@@ -18,53 +18,18 @@ func TestWorkloads(t *testing.T) {
 	asEachUser(t, func(t *testing.T, b *box) {
 		b.stowage(t, "up")
 		for name, test := range map[string]func(*testing.T, *box){
-			"a StatefulSet keeps data until its claim goes": statefulSet,
-			"a static hostPath volume binds and mounts":     staticVolume,
-			"a Deployment and a Job get late-bound volumes": deploymentAndJob,
-			"a refused batch applies nothing":               refusedBatch,
-			"a timeout says what each volume waits for":     timeout,
+			"a StatefulSet keeps data until its claim goes":  statefulSet,
+			"a static hostPath volume binds and mounts":      staticVolume,
+			"a Deployment and a Job get late-bound volumes":  deploymentAndJob,
+			"a refused batch applies nothing":                refusedBatch,
+			"a timeout says what each volume waits for":      timeout,
+			"a snapshot or clone that is not taken says why": untakenCopies,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, b) })
 		}
 		t.Run("a killed server is started again", func(t *testing.T) { killedServers(t, b) })
+		t.Run("a node is added, lost, deleted and registered again", func(t *testing.T) { addedNode(t, b) })
 	})
-}
-
-func claim(name, extra string) string {
-	return fmt.Sprintf(`
----
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {name: %s}
-spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 32Mi}}, %s}
-`, name, extra)
-}
-
-// podSpec mounts a claim as the volume "data".
-func podSpec(claim string) string {
-	return `containers: [{name: c, image: none, volumeMounts: [{name: data, mountPath: /data}]}], ` +
-		`volumes: [{name: data, persistentVolumeClaim: {claimName: ` + claim + `}}]`
-}
-
-func pod(name, claim string) string {
-	return fmt.Sprintf("\n---\napiVersion: v1\nkind: Pod\nmetadata: {name: %s}\nspec: {%s}\n", name, podSpec(claim))
-}
-
-// mountedNow returns the volumes of the pods whose names start with prefix,
-// all of which must be mounted already.
-func mountedNow(t *testing.T, b *box, prefix string, want int) []boxVolume {
-	t.Helper()
-	var volumes []boxVolume
-	status := b.status(t)
-	for _, v := range status.Volumes {
-		if strings.HasPrefix(v.Pod, prefix) && v.State == "Mounted" {
-			volumes = append(volumes, v)
-		}
-	}
-	if len(volumes) != want {
-		t.Fatalf("up returned with %+v, want %d mounted for %s", status.Volumes, want, prefix)
-	}
-	return volumes
 }
 
 func statefulSet(t *testing.T, b *box) {
@@ -230,10 +195,26 @@ func timeout(t *testing.T, b *box) {
 	mountedNow(t, b, "fine", 1)
 }
 
+func untakenCopies(t *testing.T, b *box) {
+	b.refuse(t, snapshot("early", "source")+claim("early", fromClaim("source")), []string{"up", "-f", "-", "--timeout", "2s"},
+		"--timeout has passed", "snapshot default/early: ", "clone default/early: claim source does not exist")
+
+	// Once there is a source they are taken, with no pod to wait for.
+	b.up(t, claim("source", "")+snapshot("early", "source")+claim("early", fromClaim("source")))
+	contains(t, b.field(t, "vs/early", ".status.readyToUse"), "true")
+	contains(t, b.field(t, "pvc/early", ".spec.volumeName"), "pvc-")
+
+	classless := strings.Replace(snapshot("classless", "source"), "spec: {", "spec: {volumeSnapshotClassName: absent, ", 1)
+	b.run(t, classless, "kubectl", "apply", "-f", "-")
+	b.kubectl(t, "wait", "vs/classless", "--for=jsonpath={.status.error.message}", "--timeout="+testenv.Patience.String())
+	b.refuse(t, classless, []string{"up", "-f", "-", "--timeout", "2s"},
+		"Waiting for snapshot default/classless: "+b.field(t, "vs/classless", ".status.error.message"))
+}
+
 func killedServers(t *testing.T, b *box) {
 	killed := map[int]bool{0: true}
 	for _, process := range b.status(t).Processes {
-		if process.Name == "driver" || process.Name == "node" || process.Name == "controller" {
+		if process.Node != "" || process.Name == "controller" {
 			must.Do(t, syscall.Kill(process.PID, syscall.SIGKILL))
 			killed[process.PID] = true
 		}

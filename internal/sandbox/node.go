@@ -1,0 +1,91 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stowage/stowage/internal/sandbox/chart"
+)
+
+// firstNode is not the host's name, which can change, because volumes are tied to their node.
+const firstNode = "stowage"
+
+// node is where one node keeps its things, and what its servers are told.
+type node struct {
+	sandbox *Sandbox
+	name    string
+	// suffix follows the names of its processes and of its files in run. The first node has none.
+	suffix string
+	pools  map[string]string
+}
+
+func (s *Sandbox) nodes(m marker) []node {
+	nodes := make([]node, m.Nodes)
+	for i := range nodes {
+		suffix := ""
+		if i > 0 {
+			suffix = "-" + strconv.Itoa(i+1)
+		}
+		nodes[i] = node{sandbox: s, name: firstNode + suffix, suffix: suffix, pools: map[string]string{}}
+		for pool, dir := range m.Pools {
+			nodes[i].pools[pool] = filepath.Join(dir, nodes[i].name)
+		}
+	}
+	return nodes
+}
+
+func (s *Sandbox) nodeNamed(m marker, name string) (node, error) {
+	var names []string
+	for _, n := range s.nodes(m) {
+		if n.name == name {
+			return n, nil
+		}
+		names = append(names, n.name)
+	}
+	return node{}, fmt.Errorf("the sandbox has no node %q, only %s", name, strings.Join(names, ", "))
+}
+
+// dir puts the first node's directories at the top, where its volumes have the
+// same paths in every format of the sandbox.
+func (n node) dir(name string) string {
+	if n.name == firstNode {
+		return n.sandbox.path(name)
+	}
+	return n.sandbox.path(nodesDir, n.name, name)
+}
+
+func (n node) runFile(name, extension string) string {
+	return n.sandbox.path(runDir, name+n.suffix+extension)
+}
+
+func (n node) agentKubeconfig() string      { return n.runFile("node", ".kubeconfig") }
+func (n node) controllerKubeconfig() string { return n.runFile("csi-controller", ".kubeconfig") }
+func (n node) controllerToken() string      { return n.runFile("csi-controller", ".token") }
+
+// stores returns the node's own store and its part of each pool.
+func (n node) stores() []string {
+	return append([]string{n.dir(storeDir)}, slices.Sorted(maps.Values(n.pools))...)
+}
+
+func (n node) args(command string, rest ...string) []string {
+	return append([]string{command, "--node-name=" + n.name, "--csi-address=" + n.runFile("csi", ".sock")}, rest...)
+}
+
+func (n node) driverArgs() []string {
+	return n.args("driver", "--store="+n.dir(storeDir))
+}
+
+func (n node) agentArgs() []string {
+	return n.args("node", "--kubeconfig="+n.agentKubeconfig(), "--state-dir="+n.dir(agentDir))
+}
+
+func (n node) controllerArgs() []string {
+	return n.args("controller", "--kubeconfig="+n.controllerKubeconfig(),
+		"--controllers=", "--leader-elect=false", "--csi-namespace="+chart.Namespace, "--extra-create-metadata", "--enable-capacity")
+}
