@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package mounts makes and finds the mounts of the driver and the node agent, with system calls and the kernel's own table.
+// Package mounts makes, finds and undoes every mount of Stowage's, with system calls and the kernel's own table.
 // It never runs mount(8), whose options can name helpers and whose output is ambiguous.
 package mounts
 
@@ -8,8 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
-	"time"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -61,42 +64,43 @@ func Mount(device, path, filesystem string, options Options) error {
 	err := unix.Mount(device, path, filesystem, options.flags, options.data())
 	if errors.Is(err, unix.EINVAL) {
 		// The options stay out of the message, because CSI allows them to be secret.
-		return fmt.Errorf("mount %s at %q: the kernel refused a mount option or the filesystem, and its log says which: %w", filesystem, path, err)
+		return fmt.Errorf("mount %s at %q: the kernel refused a mount option or the filesystem, and its log says which: %w",
+			filesystem, path, err)
 	} else if err != nil {
 		return fmt.Errorf("mount %s at %q: %w", filesystem, path, err)
 	}
 	return nil
 }
 
-// Bind makes source appear at target too. The mount is restricted before it is put in place,
-// so a crash cannot leave it writable, and other mount namespaces receive it restricted.
-func Bind(source, target string, options Options) error {
-	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW)
-	if err != nil {
-		return fmt.Errorf("bind %q: %w", source, err)
+// MakeWritable remounts a device's filesystem if it was mounted read-only at path. One that the kernel has made
+// read-only, after an error, stays so.
+func MakeWritable(device, path string, options Options) error {
+	if writable, err := TakesWrites(path); writable || err != nil {
+		return err
 	}
-	err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: options.restrictions()})
-	if err == nil {
-		err = unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	top, err := listedAt(path)
+	if top == nil || !slices.Contains(strings.Split(top.Options, ","), "ro") {
+		return err
 	}
-	if err = errors.Join(err, unix.Close(tree)); err != nil {
-		return fmt.Errorf("bind %q to %q: %w", source, target, err)
+	// A remount of a bound directory would reach the host's whole filesystem.
+	wanted, wantedErr := os.Stat(device)
+	mounted, mountedErr := os.Stat(top.Source)
+	if wantedErr != nil || mountedErr != nil || !os.SameFile(wanted, mounted) {
+		return fmt.Errorf("what is mounted at %q is not %s", path, device)
+	}
+	if err := unix.Mount("", path, "", options.flags&^unix.MS_RDONLY|unix.MS_REMOUNT, options.data()); err != nil {
+		return fmt.Errorf("remount %s for writing: %w", device, err)
 	}
 	return nil
 }
 
-// Unmount removes the topmost mount at path.
-func Unmount(path string) error {
-	err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
-	// Measuring a volume holds its mount for a moment, and so does a child between fork and exec.
-	for pause := time.Millisecond; errors.Is(err, unix.EBUSY) && pause < time.Second; pause *= 2 {
-		time.Sleep(pause)
-		err = unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
+// Memory mounts a tmpfs that only its owner can enter. A size of zero leaves the limit to the kernel.
+func Memory(path string, size int64) error {
+	options := Options{flags: unix.MS_NOSUID | unix.MS_NODEV}.With("mode=0700")
+	if size > 0 {
+		options = options.With("size=" + strconv.FormatInt(size, 10))
 	}
-	if err != nil {
-		return fmt.Errorf("unmount %q: %w", path, err)
-	}
-	return nil
+	return Mount("tmpfs", path, "tmpfs", options)
 }
 
 // Permitted reports whether this process may mount.

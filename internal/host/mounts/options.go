@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/rules/mountoptions"
 )
 
 // ErrOption means that a mount option is not allowed.
@@ -24,7 +26,7 @@ const atime = unix.MS_NOATIME | unix.MS_RELATIME | unix.MS_STRICTATIME
 
 // generic holds the options that are flags of mount(2), whatever the filesystem.
 var generic = map[string]struct{ set, clear uintptr }{
-	"": {}, "defaults": {}, "nofail": {}, "_netdev": {},
+	"": {}, "defaults": {}, "nofail": {}, "_netdev": {}, "auto": {}, "noauto": {}, "nouser": {},
 	"ro": {set: unix.MS_RDONLY}, "rw": {clear: unix.MS_RDONLY},
 	"nosuid": {set: unix.MS_NOSUID}, "suid": {clear: unix.MS_NOSUID},
 	"nodev": {set: unix.MS_NODEV}, "dev": {clear: unix.MS_NODEV},
@@ -42,24 +44,16 @@ var forbidden = []string{"bind", "rbind", "move", "remount", "loop", "source", "
 
 // Parse checks options as a StorageClass gives them. One element may hold several, with commas between.
 func Parse(list []string) (Options, error) {
-	var o Options
 	for _, element := range list {
 		if strings.ContainsRune(element, 0) || strings.Count(element, `"`)%2 != 0 {
 			return Options{}, fmt.Errorf("%w: one has a NUL or an unclosed quote", ErrOption)
 		}
-		// An SELinux context has commas inside quotes, but filesystems split at every comma.
-		// So every piece is checked, and only those outside quotes can be flags.
-		quoted := false
-		for piece := range strings.SplitSeq(element, ",") {
-			if key, _, _ := strings.Cut(piece, "="); slices.Contains(forbidden, key) {
-				return Options{}, fmt.Errorf("%w: %q", ErrOption, key)
-			}
-			if flag, ok := generic[piece]; ok && !quoted {
-				o.flags = o.flags&^flag.clear | flag.set
-			} else {
-				o.filesystem = append(o.filesystem, piece)
-			}
-			quoted = quoted != (strings.Count(piece, `"`)%2 != 0)
+	}
+	o := read(list)
+	for _, option := range o.filesystem {
+		key, _, _ := strings.Cut(option, "=")
+		if slices.Contains(forbidden, key) {
+			return Options{}, fmt.Errorf("%w: %q", ErrOption, key)
 		}
 	}
 	// The kernel reads one page, and cuts off the rest silently.
@@ -67,6 +61,26 @@ func Parse(list []string) (Options, error) {
 		return Options{}, fmt.Errorf("%w: they are too long", ErrOption)
 	}
 	return o, nil
+}
+
+// Restrictions returns what a bind mount can take from the lists, read in turn. The rest does not apply, and is no error.
+func Restrictions(lists ...[]string) Options {
+	return Options{flags: read(slices.Concat(lists...)).flags}
+}
+
+func read(list []string) (o Options) {
+	for _, option := range mountoptions.Split(list) {
+		flag, isFlag := generic[option.Text]
+		switch {
+		case isFlag && !option.Quoted:
+			o.flags = o.flags&^flag.clear | flag.set
+		case strings.HasPrefix(option.Text, "x-") && !option.Quoted && !strings.Contains(option.Text, `"`):
+			// These are notes for other programs, which mount(8) also keeps from the kernel.
+		default:
+			o.filesystem = append(o.filesystem, option.Text)
+		}
+	}
+	return o
 }
 
 // ReadOnly reports whether the options ask for a read-only mount.

@@ -18,6 +18,7 @@ func TestOptionsSplitIntoFlagsAndData(t *testing.T) {
 		data  string
 	}{
 		{[]string{"defaults", "noatime,data=journal"}, unix.MS_NOATIME, "data=journal"},
+		{[]string{"noauto,x-systemd.automount", "ro, noexec"}, unix.MS_RDONLY | unix.MS_NOEXEC, ""},
 		{[]string{"noatime", "relatime", "ro", "rw"}, unix.MS_RELATIME, ""},
 		{[]string{`context="u:r:t:s0:c1,ro,c2",nodev`}, unix.MS_NODEV, `context="u:r:t:s0:c1,ro,c2"`},
 	} {
@@ -28,7 +29,9 @@ func TestOptionsSplitIntoFlagsAndData(t *testing.T) {
 }
 
 func TestOptionsThatReachElsewhereAreRefused(t *testing.T) {
-	for _, option := range []string{"bind", "ro,logdev=/x", `a="b,journal_dev=1,c"`, `context="open`, "a\x00b", strings.Repeat("a", 5000)} {
+	for _, option := range []string{
+		"bind", "ro,logdev=/x", `a="b,journal_dev=1,c"`, `context="open`, "a\x00b", strings.Repeat("a", 5000),
+	} {
 		if _, err := Parse([]string{option}); !errors.Is(err, ErrOption) {
 			t.Errorf("%.40q: %v", option, err)
 		}

@@ -87,5 +87,5 @@ func (h *Host) publishSubPath(m podvolumes.Mount, sub podvolumes.SubPath) error 
 		return err
 	}
 	defer func() { _ = source.Close() }()
-	return h.attach(source, h.SubPathTarget(m, sub), sub.ReadOnly || m.ReadOnly, nil)
+	return h.attach(source, h.SubPathTarget(m, sub), sealed(nil, sub.ReadOnly || m.ReadOnly))
 }

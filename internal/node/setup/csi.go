@@ -96,6 +96,9 @@ func (h *Host) publishCSI(ctx context.Context, want *podvolumes.Want) error {
 	if status.Code(err) == codes.FailedPrecondition && want.Stages() {
 		return fmt.Errorf("%w; %w", err, engine.ErrNotStaged)
 	}
+	if err == nil {
+		err = h.sealCSI(want)
+	}
 	if err != nil || appliesGroup(driver) {
 		return err
 	}

@@ -22,9 +22,11 @@ const current = "..data"
 // so a reader sees the old set or the new one.
 func (h *Host) Refresh(want *podvolumes.Want) error {
 	target := h.Target(want.Mount)
-	if _, mounted, err := mounts.At(target); err != nil {
+	_, mounted, err := mounts.At(target)
+	if err != nil {
 		return err
-	} else if h.root && !mounted {
+	}
+	if h.root && !mounted {
 		return errors.New(target + " was unmounted behind the agent's back, and its files are not written to the disk")
 	}
 	root, err := os.OpenRoot(target)
@@ -36,7 +38,7 @@ func (h *Host) Refresh(want *podvolumes.Want) error {
 	version := ".." + want.Content
 	if shown, _ := root.Readlink(current); shown != version {
 		const next = current + "_tmp"
-		if err := errors.Join(remove.Tree(filepath.Join(target, version)), root.RemoveAll(next)); err != nil {
+		if err := errors.Join(remove.Tree(filepath.Join(target, version)), remove.TreeIn(target, next)); err != nil {
 			return err
 		}
 		if err := h.writeFiles(root, version, want); err != nil {

@@ -27,7 +27,8 @@ func (a Allowed) locate(path string) (place, error) {
 	}
 	var found place
 	for _, top := range a {
-		if name, err := filepath.Rel(top, path); err == nil && filepath.IsLocal(name) && (found.top == "" || len(top) < len(found.top)) {
+		name, err := filepath.Rel(top, path)
+		if err == nil && filepath.IsLocal(name) && (found.top == "" || len(top) < len(found.top)) {
 			found = place{top, name}
 		}
 	}
@@ -106,15 +107,11 @@ func create(where place, kind corev1.HostPathType, missing error) error {
 	return missing
 }
 
-func (h *Host) publishHostPath(want *podvolumes.Want) error {
-	return h.attachHostPath(want, want.PathType, h.Target(want.Mount), want.ReadOnly)
-}
-
-func (h *Host) attachHostPath(want *podvolumes.Want, kind corev1.HostPathType, target string, readOnly bool) error {
+func (h *Host) publishHostPath(want *podvolumes.Want, kind corev1.HostPathType) error {
 	source, err := h.openHostPath(want.Path, kind)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = source.Close() }()
-	return h.attach(source, target, readOnly, want.MountOptions)
+	return h.publishFile(want, source)
 }

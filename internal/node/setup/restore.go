@@ -9,9 +9,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/moby/sys/mountinfo"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/stowage/stowage/internal/host/mounts"
 	"github.com/stowage/stowage/internal/host/remove"
 	"github.com/stowage/stowage/internal/node/engine"
 	"github.com/stowage/stowage/internal/node/statedir"
@@ -21,13 +21,13 @@ import (
 // Survey finds what an earlier run left. A mount counts as mounted only if its setup was finished and
 // the kernel still has it. Survey touches no mount, so one that hangs cannot keep the agent from starting.
 func (h *Host) Survey() (found []engine.Found, _ error) {
-	table, err := mountinfo.GetMounts(mountinfo.PrefixFilter(h.Root()))
+	table, err := mounts.Below(h.Root())
 	if err != nil {
 		return nil, fmt.Errorf("read the mount table: %w", err)
 	}
 	mounted, holding := map[string]bool{}, map[string]bool{}
-	for _, entry := range table {
-		mounted[entry.Mountpoint], holding[filepath.Dir(entry.Mountpoint)] = true, true
+	for _, point := range table {
+		mounted[point], holding[filepath.Dir(point)] = true, true
 	}
 	names, err := h.Pods()
 	if err != nil {

@@ -16,6 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/host/loop"
+	"github.com/stowage/stowage/internal/host/mounts"
 	"github.com/stowage/stowage/internal/host/remove"
 	"github.com/stowage/stowage/internal/node/statedir"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
@@ -63,13 +65,14 @@ func (h *Host) Publish(ctx context.Context, want *podvolumes.Want) (err error) {
 	case podvolumes.CSI:
 		err = h.publishCSI(ctx, want)
 	case podvolumes.HostPath:
-		err = h.publishHostPath(want)
+		err = h.publishHostPath(want, want.PathType)
 	case podvolumes.Local:
 		err = h.publishLocal(want)
 	case podvolumes.EmptyDir:
 		err = h.publishScratch(want, 0o777)
 	default:
-		if err = h.publishScratch(want, 0o755); err == nil {
+		err = h.publishScratch(want, 0o755)
+		if err == nil {
 			err = h.Refresh(want)
 		}
 	}
@@ -99,17 +102,20 @@ func (h *Host) unpublish(ctx context.Context, m podvolumes.Mount) error {
 			return err
 		}
 	}
-	switch target := h.Target(m); {
+	target := h.Target(m)
+	switch {
 	case m.Kind == podvolumes.CSI:
 		return h.unpublishCSI(ctx, m)
 	case m.Kind == podvolumes.EmptyDir || m.Kind.HoldsFiles():
-		if err := unmount(target); err != nil {
+		if err := mounts.UnmountAll(target); err != nil {
 			return err
 		}
 		return remove.Tree(target)
-	default:
-		return detach(target)
 	}
+	if err := detach(target); err != nil {
+		return err
+	}
+	return loop.CloseView(h.View(m))
 }
 
 // Unstage undoes Stage.
@@ -128,10 +134,12 @@ func (h *Host) publishScratch(want *podvolumes.Want, mode os.FileMode) error {
 	if err := os.Mkdir(target, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
-	if h.inMemory(want.Mount) {
-		if err := mountMemory(target, want.SizeLimit); err != nil {
-			return err
-		}
+	_, mounted, err := mounts.At(target)
+	if err == nil && !mounted && h.inMemory(want.Mount) {
+		err = mounts.Memory(target, want.SizeLimit)
+	}
+	if err != nil {
+		return err
 	}
 	if h.root && want.FSGroup != nil {
 		if err := os.Chown(target, -1, int(*want.FSGroup)); err != nil {

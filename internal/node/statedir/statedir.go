@@ -10,6 +10,7 @@
 //	volumes/NAMESPACE/POD       a link to pods/UID/volumes, from when all are usable until the last is unmounted
 //	volumes/NAMESPACE/.POD      that link, while it is hidden
 //	staging/ID                  a volume's one staged copy
+//	staging/UID_NAME.loop       names the loop device through which a pod reads a read-only device
 //	manifests/FILE              the last good text of a static manifest
 package statedir
 
@@ -159,6 +160,14 @@ func (d *Dir) SubPathTarget(m podvolumes.Mount, sub podvolumes.SubPath) string {
 
 // Staging returns where a volume is staged.
 func (d *Dir) Staging(m podvolumes.Mount) string { return d.path("staging", string(m.Volume)) }
+
+// View returns the name of the loop device through which a pod reads a read-only device.
+func (d *Dir) View(m podvolumes.Mount) string {
+	return filepath.Join(Views(d.root), string(m.Pod)+"_"+m.Name)
+}
+
+// Views returns the directory in which a state directory has the names that View returns.
+func Views(root string) string { return filepath.Join(root, "staging") }
 
 // write replaces a file whole or not at all, and returns once that would survive a power cut.
 func (d *Dir) write(file string, text []byte) error {

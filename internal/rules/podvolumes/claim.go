@@ -13,15 +13,13 @@ import (
 	"github.com/stowage/stowage/internal/rules/expansion"
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/migration"
+	"github.com/stowage/stowage/internal/rules/mountoptions"
 )
 
 const gidAnnotation = "pv.beta.kubernetes.io/gid"
 
 func (r Resolver) claim(want *Want, source *corev1.Volume, have *Have) error {
 	want.Claim = ClaimName(r.Pod, source)
-	if source.PersistentVolumeClaim != nil && source.PersistentVolumeClaim.ReadOnly {
-		want.ReadOnly = true
-	}
 	claim, err := r.Objects.Claim(r.Pod.Namespace, want.Claim)
 	switch {
 	case err != nil:
@@ -90,6 +88,7 @@ func (r Resolver) persistent(want *Want, stored *corev1.PersistentVolume) error 
 		return err
 	}
 	spec := &volume.Spec
+	want.ReadOnly = want.ReadOnly || saysReadOnly(stored.Spec.PersistentVolumeSource) || mountoptions.ReadOnly(spec.MountOptions)
 	if spec.NodeAffinity != nil {
 		node, err := r.node()
 		if err != nil {

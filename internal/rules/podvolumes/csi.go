@@ -15,7 +15,6 @@ func (r Resolver) persistentCSI(want *Want, volume *corev1.PersistentVolume) err
 	source := volume.Spec.CSI
 	want.Kind, want.Driver, want.Handle = CSI, source.Driver, source.VolumeHandle
 	want.Volume = IDOf(string(want.UniqueName()))
-	want.ReadOnly = want.ReadOnly || source.ReadOnly
 	want.FSType, want.Attributes = source.FSType, source.VolumeAttributes
 	want.AccessModes, want.MountOptions = volume.Spec.AccessModes, volume.Spec.MountOptions
 	want.StageSecret, want.PublishSecret, want.ExpandSecret = source.NodeStageSecretRef, source.NodePublishSecretRef, source.NodeExpandSecretRef
@@ -33,7 +32,6 @@ func (r Resolver) persistentCSI(want *Want, volume *corev1.PersistentVolume) err
 func (r Resolver) inlineCSI(want *Want, source *corev1.CSIVolumeSource) error {
 	want.Kind, want.Driver, want.Inline = CSI, source.Driver, true
 	want.Handle = fmt.Sprintf("csi-%x", sha256.Sum256([]byte(string(want.Pod)+want.Name)))
-	want.ReadOnly = want.ReadOnly || ptr.Deref(source.ReadOnly, false)
 	want.FSType, want.Attributes = ptr.Deref(source.FSType, ""), source.VolumeAttributes
 	want.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	if secret := source.NodePublishSecretRef; secret != nil {

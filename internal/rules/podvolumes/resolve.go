@@ -1,11 +1,8 @@
 package podvolumes
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,7 +58,8 @@ func (r Resolver) Resolve(use Use, have *Have) (*Want, error) {
 // resolve fills in as much as it can, also when it fails.
 func (r Resolver) resolve(use Use, have *Have) (want *Want, err error) {
 	pod, source := r.Pod, use.Volume
-	want = &Want{Mount: Mount{Pod: pod.UID, Namespace: pod.Namespace, PodName: pod.Name, Name: source.Name, ReadOnly: use.ReadOnly}}
+	want = &Want{Mount: Mount{Pod: pod.UID, Namespace: pod.Namespace, PodName: pod.Name, Name: source.Name}}
+	want.ReadOnly = use.ReadOnly || saysReadOnly(source.VolumeSource)
 	if security := pod.Spec.SecurityContext; security != nil {
 		want.FSGroup = security.FSGroup
 		want.OnRootMismatch = ptr.Deref(security.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch
@@ -152,20 +150,10 @@ func (r Resolver) inTree(want *Want, source *corev1.Volume) error {
 	return r.persistentCSI(want, volume)
 }
 
-func notServed[S corev1.VolumeSource | corev1.PersistentVolumeSource](source S) error {
+func notServed[S union](source S) error {
 	kinds := fieldsSet(source)
 	if len(kinds) == 0 {
 		return errors.New("this node does not know the volume's kind")
 	}
 	return fmt.Errorf("this node does not serve %s volumes", strings.Join(kinds, ", "))
-}
-
-// fieldsSet returns the JSON names of the members of a union that are set.
-func fieldsSet[S corev1.VolumeSource | corev1.PersistentVolumeSource](source S) []string {
-	var fields map[string]json.RawMessage
-	text, err := json.Marshal(source)
-	if err != nil || json.Unmarshal(text, &fields) != nil {
-		return nil
-	}
-	return slices.Sorted(maps.Keys(fields))
 }
