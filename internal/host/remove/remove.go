@@ -22,6 +22,7 @@ var (
 
 // Tree is os.RemoveAll, but it stops at a mount point with ErrMounted, and it also removes
 // directories that their owner may not read or write. A link is removed, not followed.
+// A btrfs subvolume goes with its qgroup.
 //
 // Files beside a mount point may be gone by then. For all or nothing, call RefuseMounts first.
 func Tree(path string) error {

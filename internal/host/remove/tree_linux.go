@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/host/btrfs"
 )
 
 // removeFrom has the kernel refuse to cross a mount. Comparing devices would miss a bind mount of the
@@ -18,37 +20,46 @@ func removeFrom(parent *os.Root, name, path string) error {
 		return err
 	}
 	defer func() { _ = directory.Close() }()
-	return removeAt(int(directory.Fd()), name, path)
+	return removeAt(directory, name, path)
 }
 
-func removeAt(parent int, name, path string) error {
-	err := unix.Unlinkat(parent, name, 0)
+func removeAt(parent *os.File, name, path string) error {
+	err := unix.Unlinkat(int(parent.Fd()), name, 0)
 	if errors.Is(err, unix.EISDIR) {
-		if err := empty(parent, name, path); err != nil {
-			return err
-		}
-		err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
+		return removeDirectory(parent, name, path)
 	}
 	return failure(path, err)
 }
 
-func empty(parent int, name, path string) error {
-	fd, err := openToEmpty(parent, name)
+func removeDirectory(parent *os.File, name, path string) error {
+	fd, err := openToEmpty(int(parent.Fd()), name)
 	if err != nil {
 		return failure(path, err)
 	}
 	directory := os.NewFile(uintptr(fd), path)
 	defer func() { _ = directory.Close() }()
+	if btrfs.IsSubvolume(directory) {
+		// Destroying harms no mount's data, but would detach the mount.
+		if RefuseMounts(path) == nil && btrfs.Destroy(parent, name, directory) == nil {
+			return nil
+		}
+		// It goes file by file, which needs no privilege. If this fails and matters, the removal says so.
+		_ = btrfs.MakeWritable(directory)
+	}
 	names, err := directory.Readdirnames(-1)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		if err := removeAt(fd, name, filepath.Join(path, name)); err != nil {
+		if err := removeAt(directory, name, filepath.Join(path, name)); err != nil {
 			return err
 		}
 	}
-	return nil
+	// Unlike rmdir, this takes the qgroup along on every kernel.
+	if btrfs.IsSubvolume(directory) && btrfs.Destroy(parent, name, directory) == nil {
+		return nil
+	}
+	return failure(path, unix.Unlinkat(int(parent.Fd()), name, unix.AT_REMOVEDIR))
 }
 
 // openToEmpty opens a directory of the same mount, and gives its owner the rights to empty it:
