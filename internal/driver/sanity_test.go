@@ -35,6 +35,7 @@ func TestSanity(t *testing.T) {
 	})
 	if privileged {
 		add("bind", newRig(t, driver.ModeDirectory), func(*sanity.TestConfig) {})
+		add("subvolume", newBtrfsRig(t), func(*sanity.TestConfig) {})
 		add("block", newRig(t, driver.ModeLoop), func(c *sanity.TestConfig) { c.TestVolumeAccessType = "block" })
 		add("ext4", newRig(t, driver.ModeLoop), func(*sanity.TestConfig) {})
 	}

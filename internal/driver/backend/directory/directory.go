@@ -1,6 +1,8 @@
 //go:build linux || darwin
 
-// Package directory keeps each volume as a plain directory. It needs no privileges, and enforces no sizes.
+// Package directory keeps each volume as a directory of the pool's own filesystem, and needs no privileges.
+//
+// On btrfs, given the privilege, that is a subvolume whose size is enforced. Elsewhere the size is only measured.
 package directory
 
 import (
@@ -8,25 +10,26 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"syscall"
 
 	"github.com/stowage/stowage/internal/driver/backend"
-	"github.com/stowage/stowage/internal/driver/filecopy"
 	"github.com/stowage/stowage/internal/driver/store"
-	"github.com/stowage/stowage/internal/host/remove"
 )
 
-// Backend serves a store in directory mode.
+// Backend serves the directory volumes of one pool.
 type Backend struct {
-	store   *store.Store
-	symlink bool
+	store      *store.Store
+	symlink    bool
+	subvolumes subvolumes
+	meter      *meter
 }
 
 // New returns a backend that publishes with bind mounts if it may mount and symlink is false,
 // and else with symlinks.
 func New(s *store.Store, symlink bool) *Backend {
-	return &Backend{store: s, symlink: symlink || !canBind()}
+	return &Backend{store: s, symlink: symlink || !canBind(), meter: newMeter()}
 }
 
 // Traits implements backend.Backend.
@@ -34,43 +37,38 @@ func (*Backend) Traits() backend.Traits { return backend.Traits{Units: []int64{1
 
 // Create makes an empty volume.
 func (b *Backend) Create(_ context.Context, v *store.Entry) error {
-	return b.store.Take(v.Size, true, func() error {
-		// Pods run as any user. The directories above keep the host's other users out.
-		return errors.Join(os.Mkdir(v.Tree(), 0o700), os.Chmod(v.Tree(), 0o777), store.Sync(v.Tree()))
-	})
+	if err := b.believable(v.Size); err != nil {
+		return err
+	}
+	if err := b.makeTree(v); err != nil {
+		return err
+	}
+	return b.subvolumes.limit(v.Tree(), v.Size)
 }
 
-// Copy fills to with the files of from. A directory cannot be frozen, so a copy counts
-// only if nothing changed while it was made.
-func (b *Backend) Copy(ctx context.Context, to *store.Entry, job backend.Job) error {
-	from, unlock, err := job.Source(ctx)
+func (b *Backend) makeTree(v *store.Entry) error {
+	made, err := b.subvolumes.create(v.Tree())
+	if err == nil && !made {
+		err = os.Mkdir(v.Tree(), 0o700)
+	}
 	if err != nil {
 		return err
 	}
-	unlock()
-	if err := errors.Join(b.intact(from), remove.Tree(to.Tree())); err != nil {
-		return err
-	}
-	if err := b.Create(ctx, to); err != nil {
-		return err
-	}
-	return withRoot(from.Tree(), func(src *os.Root) error {
-		before, err := takeCensus(src)
-		if err != nil {
-			return err
-		}
-		copyErr := withRoot(to.Tree(), func(dst *os.Root) error { return filecopy.Tree(ctx, dst, src) })
-		after, err := takeCensus(src)
-		if err == nil && after != before {
-			return fmt.Errorf("%w, and a directory cannot be frozen: pause the writer", store.ErrChanged)
-		}
-		return errors.Join(copyErr, err)
-	})
+	// Pods run as any user. The directories above keep the host's other users out.
+	return errors.Join(os.Chmod(v.Tree(), 0o777), store.Sync(v.Tree()))
 }
 
-// Grow only checks that the new size is believable.
-func (b *Backend) Grow(_ *store.Entry, size int64) error {
+// believable refuses a size that the pool could never hold. Nothing is reserved.
+func (b *Backend) believable(size int64) error {
 	return b.store.Take(size, true, func() error { return nil })
+}
+
+// Grow raises the limit, where there is one.
+func (b *Backend) Grow(v *store.Entry, size int64) error {
+	if err := b.believable(size); err != nil {
+		return err
+	}
+	return b.subvolumes.limit(v.Tree(), size)
 }
 
 // GrowFilesystem has nothing to do.
@@ -84,19 +82,28 @@ func (b *Backend) Stage(v *store.Entry, _ string, options []string) error {
 // Unstage has nothing to do.
 func (*Backend) Unstage(*store.Entry, string) error { return nil }
 
-// Release has nothing to do.
-func (*Backend) Release(*store.Entry) error { return nil }
+// Release drops what is remembered of the volume.
+func (b *Backend) Release(v *store.Entry) error {
+	b.meter.forget(v.Tree())
+	return nil
+}
 
 // Thaw has nothing to do.
 func (*Backend) Thaw(*store.Entry) error { return nil }
 
-// Maintain has nothing to do.
-func (*Backend) Maintain(*store.Entry) error { return nil }
+// Maintain keeps a subvolume's size enforced.
+func (b *Backend) Maintain(v *store.Entry) error {
+	return errors.Join(b.subvolumes.limit(v.Tree(), v.Size), b.subvolumes.recount(v.Tree()))
+}
 
 // Publish makes the volume appear at target.
 func (b *Backend) Publish(v *store.Entry, _, target string, options []string) error {
 	if err := b.intact(v); err != nil {
 		return err
+	}
+	if err := b.subvolumes.limit(v.Tree(), v.Size); err != nil {
+		// Refusing would keep the owner from the data. Maintain tries again.
+		slog.Warn("volume's size is not enforced", "volume", v.ID, "error", err)
 	}
 	if !b.symlink {
 		return bind(v.Tree(), target, options)
@@ -134,37 +141,9 @@ func (*Backend) Unpublish(_ *store.Entry, target string) error {
 	return unbind(target)
 }
 
-// Usage adds up the volume's files.
-func (b *Backend) Usage(v *store.Entry, _ string) (store.Usage, error) {
-	host, err := store.UsageAt(v.Dir)
-	if err != nil {
-		return store.Usage{}, err
-	}
-	var c census
-	err = withRoot(v.Tree(), func(root *os.Root) (err error) {
-		c, err = takeCensus(root)
-		return err
-	})
-	return store.Usage{
-		Bytes:  store.Amount{Total: v.Size, Used: c.bytes, Available: max(0, min(v.Size-c.bytes, host.Bytes.Available))},
-		Inodes: store.Amount{Total: c.files + host.Inodes.Available, Used: c.files, Available: host.Inodes.Available},
-	}, err
-}
-
-// Problems returns what is wrong with the volume.
-func (b *Backend) Problems(v *store.Entry) ([]store.Problem, error) { return b.store.CheckData(v), nil }
-
 func (b *Backend) intact(e *store.Entry) error {
 	if problems := b.store.CheckData(e); len(problems) > 0 {
 		return errors.New(problems[0].Message)
 	}
 	return nil
-}
-
-func withRoot(dir string, use func(*os.Root) error) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(root), root.Close())
 }

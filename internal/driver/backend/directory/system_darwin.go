@@ -2,7 +2,7 @@ package directory
 
 import (
 	"errors"
-	"syscall"
+	"os"
 )
 
 // macOS has no bind mounts, so volumes are always published as symlinks.
@@ -15,4 +15,4 @@ func bind(_, _ string, _ []string) error { return errors.ErrUnsupported }
 
 func unbind(string) error { return errors.ErrUnsupported }
 
-func changeTime(st *syscall.Stat_t) syscall.Timespec { return st.Ctimespec }
+func openNameless(string) (*os.File, error) { return nil, errors.ErrUnsupported }

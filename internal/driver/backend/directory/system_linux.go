@@ -1,7 +1,9 @@
 package directory
 
 import (
-	"syscall"
+	"os"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/host/mounts"
 )
@@ -26,4 +28,6 @@ func bind(tree, target string, options []string) error {
 
 func unbind(target string) error { return mounts.Unmount(target) }
 
-func changeTime(st *syscall.Stat_t) syscall.Timespec { return st.Ctim }
+func openNameless(dir string) (*os.File, error) {
+	return os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+}

@@ -1,0 +1,106 @@
+//go:build linux || darwin
+
+package directory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/stowage/stowage/internal/driver/backend"
+	"github.com/stowage/stowage/internal/driver/filecopy"
+	"github.com/stowage/stowage/internal/driver/store"
+)
+
+// Copy snapshots a subvolume, and copies any other directory by files. Neither blocks the source's writes.
+func (b *Backend) Copy(ctx context.Context, draft *store.Entry, job backend.Job) error {
+	from, err := sourceOf(ctx, job)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(b.intact(from), b.believable(draft.Size)); err != nil {
+		return err
+	}
+	instant := time.Now()
+	made, err := b.subvolumes.snapshot(draft.Tree(), from.Tree())
+	if err == nil && !made {
+		instant, err = b.copyFiles(ctx, draft, from, job)
+	}
+	if err != nil {
+		return err
+	}
+	if from, err = sourceOf(ctx, job); err != nil {
+		return err
+	}
+	draft.Created, draft.Size = instant.UTC(), max(draft.Size, from.Size)
+	return b.subvolumes.limit(draft.Tree(), draft.Size)
+}
+
+// sourceOf keeps no lock, since nothing that the lock guards moves a directory.
+func sourceOf(ctx context.Context, job backend.Job) (*store.Entry, error) {
+	from, unlock, err := job.Source(ctx)
+	if err != nil {
+		return nil, err
+	}
+	unlock()
+	return from, nil
+}
+
+func (b *Backend) copyFiles(ctx context.Context, draft, from *store.Entry, job backend.Job) (time.Time, error) {
+	if _, err := os.Lstat(draft.Tree()); err != nil {
+		if err := b.makeTree(draft); err != nil {
+			return time.Time{}, err
+		}
+	}
+	// A source that holds more than its size is copied whole all the same.
+	if err := b.subvolumes.limit(draft.Tree(), noLimit); err != nil {
+		return time.Time{}, err
+	}
+	source, err := filecopy.Measure(ctx, from.Tree())
+	if err != nil {
+		return time.Time{}, err
+	}
+	held, err := filecopy.Measure(ctx, draft.Tree())
+	if err != nil {
+		return time.Time{}, err
+	}
+	if !canReflink(draft, from) {
+		if err := b.room(source.Bytes - held.Bytes); err != nil {
+			return time.Time{}, err
+		}
+	}
+
+	var done int64
+	job.Progress(0, source.Bytes)
+	mirror := filecopy.Mirror{From: from.Tree(), To: draft.Tree(), Room: b.room, Progress: func(bytes int64) {
+		done += bytes
+		job.Progress(done, max(done, source.Bytes))
+	}}
+	instant, err := mirror.Settle(ctx)
+	if errors.Is(err, filecopy.ErrBusy) {
+		const advice = "pause the writer, or keep the data in an image volume or on btrfs"
+		return time.Time{}, fmt.Errorf("%w, and a directory cannot be frozen: %w: %s", store.ErrChanged, err, advice)
+	}
+	return instant, err
+}
+
+func (b *Backend) room(bytes int64) error {
+	return b.store.Take(bytes, false, func() error { return nil })
+}
+
+// canReflink tries it with a nameless file beside each tree.
+func canReflink(draft, from *store.Entry) bool {
+	var files [2]*os.File
+	for i, e := range []*store.Entry{draft, from} {
+		f, err := openNameless(e.Dir)
+		if err != nil {
+			return false
+		}
+		defer func() { _ = f.Close() }()
+		files[i] = f
+	}
+	linked, _ := filecopy.Reflink(files[0], files[1])
+	return linked
+}
