@@ -18,11 +18,18 @@ logs:
 # The CSI driver stowage.local on each node, with a controller that serves it.
 driver:
   enabled: true
-  # loop enforces sizes and reserves space; directory does neither. A store keeps
-  # the mode that it was made in.
+  # The back end of classes that name none: loop (image) or directory.
   mode: loop
-  # The directory on each node that holds the volumes.
+  # The directory of each node's default pool.
   store: /var/lib/stowage
+  # What volumes never get of each pool's disk: a share or a size. The kubelet
+  # evicts pods once its own disk has under 10 to 15% free. On a disk that holds
+  # nothing else, 0 is safe.
+  reserve: 20%
+  # More pools, for classes with the parameter pool: NAME. For example
+  #   fast: {path: /mnt/nvme/stowage, reserve: 1Gi}
+  # Every node gets every pool, so mount the disks first.
+  pools: {}
   # The kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet
   # The largest volume that a pod may declare inline.
@@ -49,7 +56,8 @@ storageClasses:
     default: false
     reclaimPolicy: Delete
     volumeBindingMode: WaitForFirstConsumer
-    # For example csi.storage.k8s.io/fstype: xfs, or thin: "true".
+    # For example backend: directory, pool: fast, keepDeleted: 24h, thin: "true",
+    # or csi.storage.k8s.io/fstype: xfs.
     parameters: {}
     mountOptions: []
 

@@ -60,13 +60,15 @@ volume runs at the host's speed. Volumes stay mounted when the driver stops.`,
 		"`space` of each pool's disk that volumes never get, as 10% or 5Gi; POOL=space for one pool (repeatable; default "+
 			driver.DefaultReserve+")")
 	flags.StringVar(&o.IdentityDir, "identity-dir", "",
-		"`directory` outside the pools that records which store each is; it must outlive a reboot (default: --csi-address with .pools added)")
+		"`directory` outside the pools that records which store each is, and outlives a reboot "+
+			"(default: --csi-address with .pools added)")
 	flags.StringVar(&o.NodeName, "node-name", "", "`name` of this node in Kubernetes (required)")
 	flags.StringVar((*string)(&o.Mode), "mode", "",
 		"back end of classes that name none: loop (image) or directory (default: the store's first, else loop as root, else directory)")
 	flags.Var(&inlineLimit, "inline-limit", "size of the largest volume that a pod may declare inline")
 	flags.StringVar(&o.RegistrationDir, "registration-dir", "", "register with the kubelet through its plugins_registry `directory`")
-	flags.StringVar(&o.KubeletAddress, "kubelet-csi-address", "", "`path` of the CSI socket as the kubelet sees it (default: --csi-address)")
+	flags.StringVar(&o.KubeletAddress, "kubelet-csi-address", "",
+		"`path` of the CSI socket as the kubelet sees it (default: --csi-address)")
 	flags.StringVar(&o.HealthAddress, "health-address", "", "serve /healthz and /readyz on this `host:port`")
 	flags.StringVar(&o.MetricsAddress, "metrics-address", "", "serve /metrics on this loopback `host:port`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(

@@ -79,7 +79,8 @@ func printJobs(out io.Writer, format string, jobs []control.Job) error {
 	var rows [][]string
 	for _, j := range jobs {
 		progress := store.Bytes(j.DoneBytes) + " of " + store.Bytes(j.TotalBytes)
-		rows = append(rows, []string{j.Name, string(j.Purpose), j.Source, j.Claim, progress, time.Since(j.Started).Round(time.Second).String()})
+		age := time.Since(j.Started).Round(time.Second).String()
+		rows = append(rows, []string{j.Name, string(j.Purpose), j.Source, j.Claim, progress, age})
 	}
 	return terminal.Table(out, []string{"NAME", "MAKES", "FROM", "CLAIM", "COPIED", "AGE"}, rows)
 }

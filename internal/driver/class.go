@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/stowage/stowage/internal/driver/control"
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/rules/keep"
 )
 
 // class is what a StorageClass's parameters ask for.
@@ -20,7 +20,7 @@ type class struct {
 }
 
 func parseClass(parameters map[string]string) (class, error) {
-	if err := checkKeys(parameters, "backend", control.KeepDeleted, "pool", "thin"); err != nil {
+	if err := checkKeys(parameters, "backend", keep.Parameter, "pool", "thin"); err != nil {
 		return class{}, err
 	}
 	c := class{pool: DefaultPool}
@@ -41,8 +41,8 @@ func parseClass(parameters map[string]string) (class, error) {
 				return class{}, invalid(`parameter "pool": %v`, err)
 			}
 			c.pool = value
-		case control.KeepDeleted:
-			if _, err := control.ParseKeepDeleted(value); err != nil {
+		case keep.Parameter:
+			if _, err := keep.Parse(value); err != nil {
 				return class{}, invalid("%v", err)
 			}
 			c.keepDeleted = value
@@ -58,7 +58,7 @@ func (c class) context() map[string]string {
 		kept["pool"] = c.pool
 	}
 	if c.keepDeleted != "" {
-		kept[control.KeepDeleted] = c.keepDeleted
+		kept[keep.Parameter] = c.keepDeleted
 	}
 	return kept
 }

@@ -23,14 +23,17 @@ import (
 // dieAt has the kernel kill this process as it makes an ioctl request, before that takes effect.
 func dieAt(request uint32) error {
 	// The offsets are those of struct seccomp_data on a little-endian machine.
-	const load, ifEqual, give, call, secondArgument = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_RET, 0, 24
+	const call, secondArgument = 0, 24
+	const load, ifEqual, give = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ, unix.BPF_RET
 	filter := []unix.SockFilter{
 		{Code: load, K: call}, {Code: ifEqual, K: unix.SYS_IOCTL, Jf: 3},
 		{Code: load, K: secondArgument}, {Code: ifEqual, K: request, Jf: 1},
 		{Code: give, K: unix.SECCOMP_RET_KILL_PROCESS}, {Code: give, K: unix.SECCOMP_RET_ALLOW},
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC,
+		uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
 		return errno
 	}
 	return unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
@@ -61,7 +64,8 @@ func exists(device string) bool {
 // These tests are not parallel: the losetup of another could be handed their device while it has no file.
 
 func TestADeviceThatACrashLeftWithNoFileIsRemoved(t *testing.T) {
-	for moment, request := range map[string]uint32{"before it is attached": unix.LOOP_CONFIGURE, "after it is detached": unix.LOOP_CTL_REMOVE} {
+	moments := map[string]uint32{"before it is attached": unix.LOOP_CONFIGURE, "after it is detached": unix.LOOP_CTL_REMOVE}
+	for moment, request := range moments {
 		for by, sweep := range map[string]func(*volume){
 			"the next driver": func(v *volume) { v.start() },
 			"Release":         func(v *volume) { must.Do(v.t, driver.Release(v.options.Store)) },
@@ -72,7 +76,8 @@ func TestADeviceThatACrashLeftWithNoFileIsRemoved(t *testing.T) {
 				if !exists(device) || len(v.devices()) > 0 {
 					t.Fatalf("the crash did not leave %s with no file", device)
 				}
-				if sweep(v); exists(device) {
+				sweep(v)
+				if exists(device) {
 					t.Errorf("%s is left", device)
 				}
 			})
@@ -102,7 +107,8 @@ func TestANotedDeviceThatMayBeAnothersIsLeft(t *testing.T) {
 			undo()
 			v.up()
 			v.down()
-			if must.Do(t, v.delete()); !exists(device) {
+			must.Do(t, v.delete())
+			if !exists(device) {
 				t.Errorf("%s was removed", device)
 			}
 		})

@@ -23,7 +23,8 @@ func TestOneFileIsNeverOnTwoDevices(t *testing.T) {
 	v := r.claim("data", "block", 16*mib)
 	v.up()
 	direct := r.options.Store
-	must.Do(t, errors.Join(os.Symlink(direct, r.path("link")), os.Mkdir(r.path("mnt", "bound"), 0o700), unix.Mount(direct, r.path("mnt", "bound"), "", unix.MS_BIND, "")))
+	must.Do(t, errors.Join(os.Symlink(direct, r.path("link")), os.Mkdir(r.path("mnt", "bound"), 0o700)))
+	must.Do(t, unix.Mount(direct, r.path("mnt", "bound"), "", unix.MS_BIND, ""))
 	defer func() { r.options.Store = direct }()
 	for _, alias := range []string{r.path("link"), r.path("mnt", "bound"), direct} {
 		second := driver.Options{Address: r.path("second.sock"), Store: alias, NodeName: nodeName}

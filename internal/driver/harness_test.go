@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -60,8 +61,10 @@ func newRig(t *testing.T, mode driver.Mode) *rig {
 	t.Cleanup(func() {
 		r.stop()
 		r.unmountAll(r.path("mnt"))
-		if err := driver.Release(r.options.Store); err != nil {
-			t.Error(err)
+		for _, pool := range append(slices.Collect(maps.Values(r.options.Pools)), r.options.Store) {
+			if err := driver.Release(pool); err != nil {
+				t.Error(err)
+			}
 		}
 		if left := r.devices(); len(left) > 0 {
 			t.Errorf("loop devices are left: %v", left)
@@ -191,7 +194,8 @@ func (r *rig) devices() []string {
 	must.Do(r.t, err)
 	var names []string
 	for _, file := range files {
-		if backing, err := os.ReadFile(file); err == nil && bytes.HasPrefix(backing, []byte(r.dir+"/")) && bytes.Contains(backing, []byte("disk.img")) {
+		backing, err := os.ReadFile(file)
+		if err == nil && bytes.HasPrefix(backing, []byte(r.dir+"/")) && bytes.Contains(backing, []byte("disk.img")) {
 			names = append(names, strings.Split(file, "/")[3])
 		}
 	}

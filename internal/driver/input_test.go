@@ -90,7 +90,9 @@ func TestBadRequestsAreNamed(t *testing.T) {
 	wantCode(t, v.stage(), codes.InvalidArgument, "journal_path")
 
 	v = r.claim("elsewhere", "", mib)
-	v.request.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: []*csi.Topology{{Segments: map[string]string{driver.TopologyKey: "node-b"}}}}
+	v.request.AccessibilityRequirements = &csi.TopologyRequirement{
+		Requisite: []*csi.Topology{{Segments: map[string]string{driver.TopologyKey: "node-b"}}},
+	}
 	wantCode(t, v.create(), codes.ResourceExhausted, nodeName)
 }
 

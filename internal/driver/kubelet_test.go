@@ -124,5 +124,6 @@ func TestCallsAreTimedOnLoopbackOnly(t *testing.T) {
 	}
 	r.options.MetricsAddress = freeAddress(t)
 	must.Do(t, r.start().claim("data", "", mib).create())
-	wantHTTP(t, "http://"+r.options.MetricsAddress+"/metrics", http.StatusOK, `stowage_driver_call_seconds_count{code="OK",method="CreateVolume"} 1`)
+	wantHTTP(t, "http://"+r.options.MetricsAddress+"/metrics", http.StatusOK,
+		`stowage_driver_call_seconds_count{code="OK",method="CreateVolume"} 1`)
 }

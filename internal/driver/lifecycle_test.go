@@ -128,7 +128,8 @@ func TestATargetOfAnotherVolumeIsLeftAlone(t *testing.T) {
 		})
 		wantCode(t, err, codes.FailedPrecondition, "something else")
 		for _, id := range []string{other.id, "unknown"} {
-			if _, err := r.NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: mine.target("pod")}); err == nil {
+			_, err := r.NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: mine.target("pod")})
+			if err == nil {
 				t.Errorf("volume %s was unpublished from a target that it does not have", id)
 			}
 		}
@@ -202,7 +203,8 @@ func TestOtherUsersCannotReadThroughTheStore(t *testing.T) {
 		v := r.claim("data", "", 16*mib)
 		write(t, v.up()+"/file", []byte("secret"))
 		must.Do(t, v.snapshot("snap"))
-		must.Do(t, errors.Join(os.Chmod(r.dir, 0o755), os.Chmod(r.options.Store, 0o755), os.WriteFile(r.path("store", "public"), nil, 0o644)))
+		must.Do(t, errors.Join(os.Chmod(r.dir, 0o755), os.Chmod(r.options.Store, 0o755)))
+		must.Do(t, os.WriteFile(r.path("store", "public"), nil, 0o644))
 		readable := func(path string) bool {
 			cmd := exec.Command("test", "-r", path)
 			asNobody(cmd)

@@ -38,13 +38,9 @@ func (s *service) keepMaintaining(ctx context.Context) error {
 // maintain looks after each volume that is not busy. Trouble with one does not keep the others from being served.
 func (s *service) maintain() {
 	var drafts []string
-	sure := true
 	for _, p := range s.pools.open {
 		volumes, damaged, err := p.List(store.Volume)
 		for _, v := range volumes {
-			if v.AwaitedRollback != "" {
-				s.jobs.want(rollbackDraft(v.AwaitedRollback))
-			}
 			if err := s.maintainVolume(v.Key()); err != nil && !errors.Is(err, store.ErrNotFound) {
 				slog.Warn("volume needs attention", "volume", v.ID, "error", err)
 			}
@@ -52,16 +48,13 @@ func (s *service) maintain() {
 		for _, d := range damaged {
 			slog.Warn("volume cannot be read", "volume", d.ID, "error", d.Err)
 		}
-		sure = sure && err == nil
 		names, listErr := p.Drafts()
 		drafts = append(drafts, names...)
 		if err := errors.Join(err, listErr, p.KeepSpare()); err != nil {
 			slog.Warn("pool needs attention", "pool", p.Pool, "error", err)
 		}
 	}
-	if sure {
-		s.dropAbandoned(drafts)
-	}
+	s.dropAbandoned(drafts)
 }
 
 func (s *service) maintainVolume(key store.Source) error {

@@ -42,7 +42,8 @@ func (s *service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeR
 	if req.GetVolumeCapability() == nil {
 		return nil, missing("a volume capability")
 	}
-	err := s.onNode(ctx, "stage", req.GetVolumeId(), "the staging path", req.GetStagingTargetPath(), func(v *store.Entry, path string) error {
+	staging := req.GetStagingTargetPath()
+	err := s.onNode(ctx, "stage", req.GetVolumeId(), "the staging path", staging, func(v *store.Entry, path string) error {
 		if v.Inline {
 			return fmt.Errorf("%w: it is an inline volume of a pod", store.ErrState)
 		}

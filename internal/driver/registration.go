@@ -42,10 +42,14 @@ func register(ctx context.Context, group *errgroup.Group, dir, address string) (
 }
 
 func (r *registrar) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: Name, Endpoint: r.endpoint, SupportedVersions: []string{"1.0.0"}}, nil
+	return &registration.PluginInfo{
+		Type: registration.CSIPlugin, Name: Name, Endpoint: r.endpoint, SupportedVersions: []string{"1.0.0"},
+	}, nil
 }
 
-func (r *registrar) NotifyRegistrationStatus(_ context.Context, verdict *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+func (r *registrar) NotifyRegistrationStatus(
+	_ context.Context, verdict *registration.RegistrationStatus,
+) (*registration.RegistrationStatusResponse, error) {
 	r.verdict.Store(verdict)
 	if verdict.GetPluginRegistered() {
 		slog.Info("registered with the kubelet")

@@ -20,8 +20,21 @@ import (
 // A rollback copies a snapshot to a draft beside the volume, and then exchanges the two directories. The draft's record
 // gets the rollback's ID once it is whole, and brings that along. So the volume itself says whether it was rolled back.
 
-// rollbackWait is how long a call waits for the copy before it reports progress.
-const rollbackWait = time.Second
+const (
+	// rollbackWait is how long a call waits for the copy before it reports progress.
+	rollbackWait = time.Second
+	// rollbackLease is how long a volume waits for a rollback that nobody asks after. Without an end,
+	// a controller that died would have it rolled back whenever its pod next restarts.
+	rollbackLease = 5 * time.Minute
+)
+
+// awaited returns the ID of the rollback that a volume waits for, if any.
+func awaited(v *store.Entry) string {
+	if time.Now().After(v.AwaitedUntil) {
+		return ""
+	}
+	return v.AwaitedRollback
+}
 
 func rollbackDraft(id string) string {
 	return store.DraftName(string(control.ForRollback), store.IDFor(id))
@@ -118,7 +131,8 @@ func checkRollback(v, snapshot *store.Entry) error {
 	case v.Inline:
 		return invalid("volume %s is an inline volume of a pod", v.ID)
 	case v.Backend != snapshot.Backend:
-		return invalid("snapshot %s is of the %s back end, and volume %s of the %s back end", snapshot.ID, snapshot.Backend, v.ID, v.Backend)
+		return invalid("snapshot %s is of the %s back end, and volume %s of the %s back end",
+			snapshot.ID, snapshot.Backend, v.ID, v.Backend)
 	case accessOf(v.Record) != accessOf(snapshot.Record):
 		return invalid("snapshot %s is %s, and volume %s is %s", snapshot.ID, accessOf(snapshot.Record), v.ID, accessOf(v.Record))
 	case snapshot.Size > v.Size:
@@ -133,10 +147,10 @@ func (s *service) finishRollback(v *store.Entry, r control.Rollback) (control.Ro
 	switch {
 	case v.RolledBack == r.ID:
 		return control.RollbackStatus{Phase: control.Done}, nil
-	case v.AwaitedRollback != "" && v.AwaitedRollback != r.ID:
+	case awaited(v) != "" && awaited(v) != r.ID:
 		return control.RollbackStatus{Phase: control.InUse, Message: "another rollback of it comes first"}, nil
-	case v.AwaitedRollback == "" && r.Step == control.SwapWhenFree:
-		v.AwaitedRollback = r.ID
+	case r.Step == control.SwapWhenFree && time.Until(v.AwaitedUntil) < rollbackLease/2:
+		v.AwaitedRollback, v.AwaitedUntil = r.ID, time.Now().Add(rollbackLease).UTC()
 		if err := s.pools.of(v).Save(v); err != nil {
 			return control.RollbackStatus{}, err
 		}
@@ -183,11 +197,11 @@ func (s *service) swap(v *store.Entry, id, staging string) error {
 
 // settleRollback does the swap that a volume waits for, before a new pod gets it.
 func (s *service) settleRollback(v *store.Entry, staging string) error {
-	if v.AwaitedRollback == "" {
+	id := awaited(v)
+	if id == "" {
 		return nil
 	}
-	err := s.swap(v, v.AwaitedRollback, staging)
-	if err != nil {
+	if err := s.swap(v, id, staging); err != nil {
 		return fmt.Errorf("it is about to be rolled back to a snapshot: %w", err)
 	}
 	return nil
@@ -205,7 +219,7 @@ func (s *service) abandonRollback(ctx context.Context, r control.Rollback) (cont
 		case v.RolledBack:
 			state.Phase = control.Done
 		case v.AwaitedRollback:
-			v.AwaitedRollback = ""
+			v.AwaitedRollback, v.AwaitedUntil = "", time.Time{}
 			if err := s.pools.of(v).Save(v); err != nil {
 				return err
 			}

@@ -104,7 +104,8 @@ type errorCode struct {
 
 var errorCodes = slices.Concat(systemCodes, []errorCode{
 	{errUnsure, codes.FailedPrecondition},
-	{errCancelled, codes.FailedPrecondition},
+	// After any other code, a provisioner asks again for the volume of a deleted claim, which would start the copy anew.
+	{errCancelled, codes.NotFound},
 	{store.ErrNotFound, codes.NotFound},
 	{store.ErrNoSpace, codes.ResourceExhausted},
 	{unix.ENOSPC, codes.ResourceExhausted},

@@ -33,18 +33,28 @@ func (r *rig) claim(name, kind string, size int64, mountOptions ...string) *volu
 	}}
 }
 
-func (v *volume) thin() *volume {
-	v.request.Parameters = map[string]string{"thin": "true"}
+// with sets a parameter of the volume's class.
+func (v *volume) with(parameter, value string) *volume {
+	if v.request.Parameters == nil {
+		v.request.Parameters = map[string]string{}
+	}
+	v.request.Parameters[parameter] = value
 	return v
 }
 
+func (v *volume) thin() *volume { return v.with("thin", "true") }
+
 func (v *volume) restoring(snapshot string) *volume {
-	v.request.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: snapshot}}}
+	v.request.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
+		Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: snapshot},
+	}}
 	return v
 }
 
 func (v *volume) cloning(source string) *volume {
-	v.request.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: source}}}
+	v.request.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{
+		Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: source},
+	}}
 	return v
 }
 
@@ -62,7 +72,9 @@ func (v *volume) create() error {
 
 func (v *volume) stage() error {
 	must.Do(v.t, os.MkdirAll(v.staging(), 0o750))
-	_, err := v.NodeStageVolume(v.t.Context(), &csi.NodeStageVolumeRequest{VolumeId: v.id, StagingTargetPath: v.staging(), VolumeCapability: v.capability()})
+	_, err := v.NodeStageVolume(v.t.Context(), &csi.NodeStageVolumeRequest{
+		VolumeId: v.id, StagingTargetPath: v.staging(), VolumeCapability: v.capability(),
+	})
 	return err
 }
 
@@ -94,7 +106,9 @@ func (v *volume) snapshot(name string) error {
 }
 
 func (v *volume) expand(size int64) error {
-	_, err := v.ControllerExpandVolume(v.t.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: v.id, CapacityRange: &csi.CapacityRange{RequiredBytes: size}})
+	_, err := v.ControllerExpandVolume(v.t.Context(), &csi.ControllerExpandVolumeRequest{
+		VolumeId: v.id, CapacityRange: &csi.CapacityRange{RequiredBytes: size},
+	})
 	return err
 }
 

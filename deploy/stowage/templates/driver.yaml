@@ -48,6 +48,15 @@ spec:
             - --node-name=$(NODE_NAME)
             - --mode={{ .Values.driver.mode }}
             - --store={{ .Values.driver.store }}
+            {{- if hasKey .Values.driver "reserve" }}
+            - --reserve={{ .Values.driver.reserve }}
+            {{- end }}
+            {{- range $name, $pool := .Values.driver.pools }}
+            - --pool={{ $name }}={{ $pool.path }}
+            {{- if hasKey $pool "reserve" }}
+            - --reserve={{ $name }}={{ $pool.reserve }}
+            {{- end }}
+            {{- end }}
             - --inline-limit={{ .Values.driver.inlineLimit }}
             - --csi-address={{ $sockets }}/csi.sock
             - --registration-dir={{ $kubelet }}/plugins_registry
@@ -66,6 +75,10 @@ spec:
           # Each path is the same as on the host, because the kubelet names them to the driver.
           volumeMounts:
             - {name: store, mountPath: {{ .Values.driver.store }}}
+            {{- range $name, $pool := .Values.driver.pools }}
+            - {name: pool-{{ $name }}, mountPath: {{ $pool.path }}}
+            {{- end }}
+            # The identity of each pool is recorded here too, away from the pools' disks.
             - {name: sockets, mountPath: {{ $sockets }}}
             - {name: registry, mountPath: {{ $kubelet }}/plugins_registry}
             - {name: staging, mountPath: {{ $kubelet }}/plugins/kubernetes.io/csi, mountPropagation: Bidirectional}
@@ -98,6 +111,10 @@ spec:
       volumes:
         - name: store
           hostPath: {path: {{ .Values.driver.store }}, type: DirectoryOrCreate}
+        {{- range $name, $pool := .Values.driver.pools }}
+        - name: pool-{{ $name }}
+          hostPath: {path: {{ $pool.path }}, type: DirectoryOrCreate}
+        {{- end }}
         - name: sockets
           hostPath: {path: {{ $sockets }}, type: DirectoryOrCreate}
         - name: registry

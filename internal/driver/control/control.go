@@ -72,8 +72,8 @@ const (
 	Prepare Step = "Prepare"
 	// Swap puts the copy in the volume's place if no pod has the volume, and else changes nothing: the phase is InUse.
 	Swap Step = "Swap"
-	// SwapWhenFree keeps new pods from the volume, and swaps once the present ones have let go, even across a restart
-	// and with no further call. Until then the phase is InUse.
+	// SwapWhenFree keeps new pods from the volume, and swaps once the present ones have let go, even across a restart.
+	// Until then the phase is InUse. It lapses within five minutes unless it is repeated.
 	SwapWhenFree Step = "SwapWhenFree"
 	// Abandon drops the copy and lets pods in again. The phase is Abandoned, or Done if it comes too late.
 	Abandon Step = "Abandon"

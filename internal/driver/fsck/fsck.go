@@ -120,7 +120,9 @@ func check(ctx context.Context, kind store.Kind, views []*store.View, cluster cl
 				continue
 			}
 			for _, p := range problems {
-				findings = append(findings, Finding{Problem: p.Reason, ID: e.ID, Bytes: e.Size, Claim: e.Claim, Message: p.Message, view: view})
+				findings = append(findings, Finding{
+					Problem: p.Reason, ID: e.ID, Bytes: e.Size, Claim: e.Claim, Message: p.Message, view: view,
+				})
 			}
 		}
 	}

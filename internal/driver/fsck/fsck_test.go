@@ -36,9 +36,13 @@ var (
 func volume(driverName, handle, node string) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{GenerateName: "pv-"}, Spec: corev1.PersistentVolumeSpec{
 		Capacity: size, AccessModes: readOnce,
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driverName, VolumeHandle: handle}},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: driverName, VolumeHandle: handle},
+		},
 		NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: driver.TopologyKey, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}},
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: driver.TopologyKey, Operator: corev1.NodeSelectorOpIn, Values: []string{node}},
+			},
 		}}}},
 	}}
 }
@@ -59,7 +63,8 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	root := filepath.Join(dir, "store")
 	run := func(wantExit int, mentions string, args ...string) string {
 		t.Helper()
-		cmd := exec.Command(testenv.Binary(t), append([]string{"driver", "fsck", "--store", root, "--kubeconfig", cluster.Kubeconfig}, args...)...)
+		cmd := exec.Command(testenv.Binary(t), "driver", "fsck", "--store", root, "--kubeconfig", cluster.Kubeconfig)
+		cmd.Args = append(cmd.Args, args...)
 		output, err := cmd.CombinedOutput()
 		if cmd.ProcessState.ExitCode() != wantExit || !strings.Contains(string(output), mentions) {
 			t.Fatalf("fsck %q: %v, want exit %d and %q in:\n%s", args, err, wantExit, mentions, output)
@@ -84,7 +89,8 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	must.Do(t, snapshotcrd.Install(ctx, cluster.Config))
 
 	claim := func(name, volumeName string) string {
-		c := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
+		meta := metav1.ObjectMeta{Namespace: "default", Name: name}
+		c := &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: readOnce, Resources: corev1.VolumeResourceRequirements{Requests: size}, VolumeName: volumeName,
 		}}
 		must.Do(t, cluster.Client.Create(ctx, c))
@@ -109,7 +115,9 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 		os.WriteFile(add(store.Volume, store.Record{Name: "torn"}).Dir+"/record.json", []byte("{"), 0o600),
 		st.Close(),
 	))
-	for handle, node := range map[string]string{"sound": "here", "moved": "there", "hollow": "here", "torn": "here", "absent": "here", "remote": "there"} {
+	for handle, node := range map[string]string{
+		"sound": "here", "moved": "there", "hollow": "here", "torn": "here", "absent": "here", "remote": "there",
+	} {
 		must.Do(t, cluster.Client.Create(ctx, volume(driver.Name, handle, node)))
 	}
 	must.Do(t, cluster.Client.Create(ctx, volume("other.example", "orphan", "here")))
@@ -135,7 +143,8 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	run(1, "deleted", "--delete", "orphan")
 	serve := func(name string) string {
 		address := filepath.Join(dir, name+".sock")
-		testenv.Start(t, testenv.Binary(t), "driver", "--mode=directory", "--node-name=here", "--store", filepath.Join(dir, name), "--csi-address", address)
+		testenv.Start(t, testenv.Binary(t), "driver", "--mode=directory", "--node-name=here",
+			"--store", filepath.Join(dir, name), "--csi-address", address)
 		testenv.Eventually(t, "the driver listens", func() error {
 			_, err := os.Stat(address)
 			return err

@@ -81,9 +81,11 @@ type Record struct {
 	Inline bool `json:"inline,omitempty"`
 	// Targets are written before publishing and pruned later, so each must be checked against the system.
 	Targets []Target `json:"targets,omitempty"`
-	// AwaitedRollback is the ID of a rollback that comes before any new pod, and RolledBack that of the last one done.
-	AwaitedRollback string `json:"awaitedRollback,omitempty"`
-	RolledBack      string `json:"rolledBack,omitempty"`
+	// AwaitedRollback is the ID of a rollback that comes before any new pod, until AwaitedUntil.
+	AwaitedRollback string    `json:"awaitedRollback,omitempty"`
+	AwaitedUntil    time.Time `json:"awaitedUntil,omitzero"`
+	// RolledBack is the ID of the last rollback that was done.
+	RolledBack string `json:"rolledBack,omitempty"`
 	// Restage says that the driver may have unstaged the volume by itself, and so must stage it before it publishes it.
 	Restage bool `json:"restage,omitempty"`
 }
