@@ -9,10 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 )
 
 func cacheOptions(options Options) cache.Options {
-	settings := cache.Options{DefaultTransform: new(sharer).lean}
+	settings := cache.Options{DefaultTransform: new(sharer).lean, NewInformer: contain.NewInformer}
 	if node := options.CSI.NodeName; node != "" && len(options.enabled()) == 0 {
 		// One of these runs on every node, and each must not watch all the others.
 		own := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", node)}

@@ -4,10 +4,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/expansion"
 	"github.com/stowage/stowage/internal/rules/protection"
 )
@@ -74,7 +74,7 @@ func withBoundStatus(claim *corev1.PersistentVolumeClaim, volume *corev1.Persist
 	next.Status.Capacity = volume.Spec.Capacity.DeepCopy()
 	if text, ok := volume.Annotations[expansion.PreResizeCapacityAnnotation]; ok {
 		// The filesystem has not grown yet. The smaller figure makes the node grow it.
-		if size, err := resource.ParseQuantity(text); err == nil {
+		if size, err := amount.Parse(text); err == nil {
 			next.Status.Capacity = corev1.ResourceList{corev1.ResourceStorage: size}
 		}
 	}

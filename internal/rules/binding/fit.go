@@ -11,6 +11,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
 
@@ -86,8 +87,7 @@ func (c Check) passes(claim *corev1.PersistentVolumeClaim, selector labels.Selec
 	case CheckDeleting:
 		return volume.DeletionTimestamp == nil
 	case CheckSize:
-		size := capacityOf(volume)
-		return size.Cmp(requestOf(claim)) >= 0
+		return amount.Compare(capacityOf(volume), requestOf(claim)) >= 0
 	case CheckAccessModes:
 		return offers(volume.Spec.AccessModes, claim.Spec.AccessModes)
 	case CheckVolumeMode:
@@ -128,7 +128,8 @@ func (c Check) describe(claim *corev1.PersistentVolumeClaim, volume *corev1.Pers
 
 // describeShortfall puts a decimal size and a binary one in one unit, since 1G and 1Gi look equal.
 func describeShortfall(size, request resource.Quantity) string {
-	if size.Format == resource.BinarySI || request.Format != resource.BinarySI || size.Value()%1e6 != 0 {
+	mixed := size.Format != resource.BinarySI && request.Format == resource.BinarySI
+	if !mixed || amount.Vast(size) || amount.Bytes(size)%1e6 != 0 {
 		return fmt.Sprintf("offers %s, the claim asks for %s", &size, &request)
 	}
 	return fmt.Sprintf("offers %dM, the claim asks for %s (%dM)", size.ScaledValue(resource.Mega), &request, request.ScaledValue(resource.Mega))

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
 // parked holds the claims that nothing fits, so that a new free volume wakes one
@@ -30,7 +32,7 @@ type waiter struct {
 // before puts larger claims first, since fewer volumes can serve them, and then
 // older ones. A waiter with no claim marks the start of a size.
 func (w *waiter) before(other *waiter) bool {
-	if order := other.size.Cmp(w.size); order != 0 {
+	if order := amount.Compare(other.size, w.size); order != 0 {
 		return order < 0
 	}
 	if w.claim == nil || other.claim == nil {

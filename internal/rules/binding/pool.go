@@ -13,6 +13,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
 
@@ -57,7 +58,7 @@ func stockOf(volume *corev1.PersistentVolume) stock {
 }
 
 func (s stock) before(other stock) bool {
-	if order := s.size.Cmp(other.size); order != 0 {
+	if order := amount.Compare(s.size, other.size); order != 0 {
 		return order < 0
 	}
 	return s.name < other.name
@@ -176,11 +177,10 @@ func better(a, b *corev1.PersistentVolume) *corev1.PersistentVolume {
 	if a == nil || b == nil {
 		return cmp.Or(a, b)
 	}
-	size := capacityOf(a)
 	if cmp.Or(
 		cmp.Compare(len(distinctModes(a)), len(distinctModes(b))),
 		trueFirst(a.Spec.ClaimRef != nil, b.Spec.ClaimRef != nil),
-		size.Cmp(capacityOf(b)),
+		amount.Compare(capacityOf(a), capacityOf(b)),
 		strings.Compare(a.Name, b.Name),
 	) <= 0 {
 		return a

@@ -10,8 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"k8s.io/apimachinery/pkg/api/equality"
-
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/protection"
 )
@@ -84,7 +83,7 @@ func ScrubFailure(pod *corev1.Pod) string {
 // and the annotation to have a volume freed with its data, but one who may mount it gains nothing.
 func scrubs(pod *corev1.Pod, volume *corev1.PersistentVolume) bool {
 	return pod.Annotations[scrubsFor] == releaseOf(volume) && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return equality.Semantic.DeepEqual(v.VolumeSource, sourceOf(volume))
+		return amount.Semantic.DeepEqual(v.VolumeSource, sourceOf(volume))
 	})
 }
 
@@ -122,7 +121,7 @@ func releaseOf(volume *corev1.PersistentVolume) string {
 func RecyclerPod(volume *corev1.PersistentVolume, image string) *corev1.Pod {
 	const secondsAtLeast, secondsPerGiB = 300, 30
 	key := RecyclerKey(volume.Name)
-	gibibytes := min(volume.Spec.Capacity.Storage().Value()>>30, 1<<20)
+	gibibytes := min(amount.Bytes(*volume.Spec.Capacity.Storage())>>30, 1<<20)
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: key.Namespace, Name: key.Name,

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/conditions"
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
@@ -95,9 +96,9 @@ func decideBound(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentV
 	switch state {
 	case "":
 		switch {
-		case request.Cmp(have) <= 0:
+		case amount.Compare(request, have) <= 0:
 			return Plan{Step: None, Reason: finish.Reason}
-		case disk.Cmp(request) >= 0 && conditions.Find(claim, corev1.PersistentVolumeClaimFileSystemResizePending) != nil:
+		case amount.Compare(disk, request) >= 0 && conditions.Find(claim, corev1.PersistentVolumeClaimFileSystemResizePending) != nil:
 			// Older resizers hand over with the condition alone.
 			return forNode
 		}
@@ -106,25 +107,25 @@ func decideBound(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentV
 	case corev1.PersistentVolumeClaimControllerResizeInProgress, corev1.PersistentVolumeClaimControllerResizeInfeasible:
 		infeasible := state == corev1.PersistentVolumeClaimControllerResizeInfeasible
 		switch {
-		case !infeasible && (refusal == nil || disk.Cmp(target) >= 0):
+		case !infeasible && (refusal == nil || amount.Compare(disk, target) >= 0):
 			// The last call may have taken effect, so its size stands whatever the claim asks for now.
 			return repeat
-		case request.Cmp(have) <= 0:
+		case amount.Compare(request, have) <= 0:
 			return finish
-		case infeasible && request.Cmp(target) == 0:
+		case infeasible && amount.Compare(request, target) == 0:
 			return retrySlowly(expand, refusal, facts.Now)
 		}
 		return expand
 
 	case corev1.PersistentVolumeClaimNodeResizePending, corev1.PersistentVolumeClaimNodeResizeInProgress:
-		if have.Cmp(disk) >= 0 {
+		if amount.Compare(have, disk) >= 0 {
 			return finish
 		}
 		return forNode
 
 	case corev1.PersistentVolumeClaimNodeResizeInfeasible:
 		// A disk cannot shrink, but with a node-only driver none has grown yet.
-		if request.Cmp(disk) > 0 || facts.NodeOnly && request.Cmp(target) != 0 {
+		if amount.Compare(request, disk) > 0 || facts.NodeOnly && amount.Compare(request, target) != 0 {
 			return expand
 		}
 		return Plan{Step: Infeasible, Size: disk, Reason: refused(disk, conditions.Find(claim, corev1.PersistentVolumeClaimNodeResizeError))}
@@ -169,7 +170,7 @@ func Growing(claim *corev1.PersistentVolumeClaim) bool {
 // Settled reports whether the volume's pre-resize capacity has served its purpose and must go.
 func Settled(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) bool {
 	_, marked := volume.Annotations[PreResizeCapacityAnnotation]
-	return marked && inspect.Bound(claim, volume) && claim.Status.Capacity.Storage().Cmp(*volume.Spec.Capacity.Storage()) >= 0
+	return marked && inspect.Bound(claim, volume) && amount.Compare(*claim.Status.Capacity.Storage(), *volume.Spec.Capacity.Storage()) >= 0
 }
 
 // allocated returns the size that the expansion under way is for.

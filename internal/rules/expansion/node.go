@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/conditions"
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
@@ -16,7 +17,7 @@ import (
 // MarkFinished or MarkNodeFailed.
 func DecideNode(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume, now time.Time) Plan {
 	have, disk := *claim.Status.Capacity.Storage(), *volume.Spec.Capacity.Storage()
-	if !inspect.Bound(claim, volume) || disk.Cmp(have) <= 0 {
+	if !inspect.Bound(claim, volume) || amount.Compare(disk, have) <= 0 {
 		return Plan{Step: None, Reason: "the claim has all of its volume"}
 	}
 	expand := Plan{Step: Expand, Size: disk, Reason: fmt.Sprintf("the volume has %s and the claim %s", &disk, &have)}
@@ -27,7 +28,7 @@ func DecideNode(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVo
 		return expand
 	case corev1.PersistentVolumeClaimNodeResizePending, corev1.PersistentVolumeClaimNodeResizeInProgress:
 		// The claim's update can arrive before the volume's.
-		if disk.Cmp(target) >= 0 {
+		if amount.Compare(disk, target) >= 0 {
 			return expand
 		}
 	case corev1.PersistentVolumeClaimNodeResizeInfeasible:

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/conditions"
 )
 
@@ -29,7 +30,7 @@ const busyReason = "VolumeInUse"
 // MarkStarted records that the controller is about to ask the driver for size.
 // From here on the size counts against the namespace's quota.
 func MarkStarted(claim *corev1.PersistentVolumeClaim, size resource.Quantity, now time.Time) {
-	if state := State(claim); !size.Equal(allocated(claim)) || state == "" || state == corev1.PersistentVolumeClaimNodeResizeInfeasible {
+	if state := State(claim); !amount.Equal(size, allocated(claim)) || state == "" || state == corev1.PersistentVolumeClaimNodeResizeInfeasible {
 		// Errors about another size say nothing of this one.
 		conditions.Drop(claim, corev1.PersistentVolumeClaimControllerResizeError, corev1.PersistentVolumeClaimNodeResizeError,
 			corev1.PersistentVolumeClaimFileSystemResizePending)
@@ -94,7 +95,7 @@ func MarkNodePending(claim *corev1.PersistentVolumeClaim, now time.Time) {
 // MarkFinished ends an expansion, in either half, with the claim at size.
 func MarkFinished(claim *corev1.PersistentVolumeClaim, size resource.Quantity) {
 	setStorage(&claim.Status.Capacity, size)
-	if claim.Status.AllocatedResources.Storage().Cmp(size) > 0 {
+	if amount.Compare(*claim.Status.AllocatedResources.Storage(), size) > 0 {
 		setStorage(&claim.Status.AllocatedResources, size)
 	}
 	delete(claim.Status.AllocatedResourceStatuses, corev1.ResourceStorage)

@@ -7,6 +7,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
+
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
 // Bound reports whether a claim is Bound and the volume is its own. Anybody can
@@ -22,7 +24,7 @@ func Bound(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume)
 
 // WantsMore reports whether a Bound claim requests more than it has.
 func WantsMore(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.Status.Phase == corev1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
+	return claim.Status.Phase == corev1.ClaimBound && amount.Compare(*claim.Spec.Resources.Requests.Storage(), *claim.Status.Capacity.Storage()) > 0
 }
 
 // Provisioner returns the provisioner that the binder has handed a claim to, if it has.

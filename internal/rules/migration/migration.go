@@ -66,7 +66,9 @@ func (p Plugins) Volume(volume *corev1.PersistentVolume) (_ *corev1.PersistentVo
 	if _, migrated := p.VolumeDriver(volume); !migrated {
 		return volume, false, nil
 	}
-	translated, err := translator.TranslateInTreePVToCSI(klog.Logger{}, volume)
+	translated, err := translate(func() (*corev1.PersistentVolume, error) {
+		return translator.TranslateInTreePVToCSI(klog.Logger{}, volume)
+	})
 	if err != nil {
 		return nil, true, fmt.Errorf("translate volume %s to CSI: %w", volume.Name, err)
 	}
@@ -86,7 +88,9 @@ func (p Plugins) Inline(volume *corev1.Volume, podNamespace string) (*corev1.Per
 	if _, migrated := p.Driver(plugin); !migrated {
 		return nil, nil
 	}
-	translated, err := translator.TranslateInTreeInlineVolumeToCSI(klog.Logger{}, volume, podNamespace)
+	translated, err := translate(func() (*corev1.PersistentVolume, error) {
+		return translator.TranslateInTreeInlineVolumeToCSI(klog.Logger{}, volume, podNamespace)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("translate volume %s to CSI: %w", volume.Name, err)
 	}
@@ -100,7 +104,9 @@ func (p Plugins) Class(class *storagev1.StorageClass) (_ *storagev1.StorageClass
 	if !migrated {
 		return class, false, nil
 	}
-	translated, err := translator.TranslateInTreeStorageClassToCSI(klog.Logger{}, class.Provisioner, class)
+	translated, err := translate(func() (*storagev1.StorageClass, error) {
+		return translator.TranslateInTreeStorageClassToCSI(klog.Logger{}, class.Provisioner, class)
+	})
 	if err != nil {
 		return nil, true, fmt.Errorf("translate class %s to CSI: %w", class.Name, err)
 	}
@@ -111,9 +117,21 @@ func (p Plugins) Class(class *storagev1.StorageClass) (_ *storagev1.StorageClass
 // InTree turns a volume that was provisioned for a migrated class back into the
 // in-tree form in which it is stored.
 func InTree(volume *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
-	translated, err := translator.TranslateCSIPVToInTree(volume)
+	translated, err := translate(func() (*corev1.PersistentVolume, error) {
+		return translator.TranslateCSIPVToInTree(volume)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("translate volume %s from CSI: %w", volume.Name, err)
 	}
 	return translated, nil
+}
+
+// translate makes a panic of the library, whose input any user can write, an error for that one object.
+func translate[T any](call func() (*T, error)) (translated *T, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			translated, err = nil, fmt.Errorf("the translation panicked: %v", cause)
+		}
+	}()
+	return call()
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
@@ -81,6 +82,8 @@ func (p Provisioner) ForClaim(claim *corev1.PersistentVolumeClaim, class *storag
 		return Refuse, sourceErr.Error()
 	case source.Kind == FromPopulator:
 		return Leave, fmt.Sprintf("a volume populator must fill the claim from %s", source.Name)
+	case amount.Vast(*claim.Spec.Resources.Requests.Storage()):
+		return Refuse, "the claim requests more than a CSI driver can be asked for, which is 8Ei"
 	case claim.Spec.Selector != nil:
 		return Refuse, "a claim with spec.selector cannot be provisioned: remove the selector, or create a volume that matches it"
 	case p.Node != nil && selected == "" && !Allows(class.AllowedTopologies, p.Node.Topology):

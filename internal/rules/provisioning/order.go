@@ -17,6 +17,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
 
@@ -161,7 +162,7 @@ type Disk struct {
 
 // Fulfil returns the volume for a disk, or why the disk is not what was ordered.
 func (o *Order) Fulfil(disk Disk) (*corev1.PersistentVolume, error) {
-	wanted := o.Volume.Spec.Capacity.Storage().Value()
+	wanted := amount.Bytes(*o.Volume.Spec.Capacity.Storage())
 	switch {
 	case disk.Handle == "":
 		return nil, errors.New("the driver returned no volume ID")

@@ -75,6 +75,9 @@ func TestForClaim(t *testing.T) {
 		{Leave, "does not exist", func(s *scene) { s.class = nil }},
 		{Leave, "is for the provisioner", func(s *scene) { s.class.Provisioner = "other" }},
 		{Leave, "scheduler", func(s *scene) { s.class.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer) }},
+		{Refuse, "8Ei", func(s *scene) {
+			s.claim.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("1e999999999")
+		}},
 		{Refuse, "spec.selector", func(s *scene) { s.claim.Spec.Selector = &metav1.LabelSelector{} }},
 		{Refuse, "another namespace", func(s *scene) {
 			s.claim.Spec.DataSourceRef = &corev1.TypedObjectReference{Kind: "PersistentVolumeClaim", Name: "x", Namespace: new("others")}
@@ -215,7 +218,15 @@ func TestClassParameters(t *testing.T) {
 
 func TestPlacement(t *testing.T) {
 	a, b, c := Segment{"zone": "a"}, Segment{"zone": "b"}, Segment{"zone": "c"}
+	var vast corev1.TopologySelectorTerm
+	for i := range 100 {
+		vast.MatchLabelExpressions = append(vast.MatchLabelExpressions, allowed(fmt.Sprint(i), "a", "b")[0].MatchLabelExpressions...)
+	}
+	if Allows([]corev1.TopologySelectorTerm{vast}, Segment{"0": "a"}) {
+		t.Error("a node that has one of the labels is allowed")
+	}
 	for want, p := range map[string]Placement{
+		"multiply out":           {Allowed: []corev1.TopologySelectorTerm{vast}},
 		"[zone=b zone=c zone=a]": {Cluster: []Segment{c, a, b, a, {"rack": "1"}}, Selected: b},
 		"[zone=b]":               {Cluster: []Segment{a, b}, Selected: b, Strict: true},
 		"[zone=c zone=a]":        {Allowed: allowed("zone", "a", "c"), Selected: Segment{"zone": "c", "rack": "1"}},

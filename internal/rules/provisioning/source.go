@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
 
@@ -72,7 +73,7 @@ func CheckClone(driver string, claim, source *corev1.PersistentVolumeClaim, volu
 	case inspect.VolumeMode(claim.Spec.VolumeMode) != inspect.VolumeMode(volume.Spec.VolumeMode):
 		return "", fmt.Errorf("the claim's volumeMode is %s, but that of the source claim %s is %s",
 			inspect.VolumeMode(claim.Spec.VolumeMode), source.Name, inspect.VolumeMode(volume.Spec.VolumeMode))
-	case claim.Spec.Resources.Requests.Storage().Cmp(*source.Spec.Resources.Requests.Storage()) < 0:
+	case amount.Compare(*claim.Spec.Resources.Requests.Storage(), *source.Spec.Resources.Requests.Storage()) < 0:
 		return "", fmt.Errorf("the claim requests %s, less than the %s of the source claim %s",
 			claim.Spec.Resources.Requests.Storage(), source.Spec.Resources.Requests.Storage(), source.Name)
 	}
@@ -93,7 +94,7 @@ func CheckRestore(driver string, claim *corev1.PersistentVolumeClaim, snapshot *
 		return "", fmt.Errorf("the content of the snapshot %s is not bound to it", snapshot.Name)
 	case content.Spec.Driver != driver:
 		return "", fmt.Errorf("the snapshot %s belongs to the driver %s, not to %s", snapshot.Name, content.Spec.Driver, driver)
-	case status.RestoreSize != nil && claim.Spec.Resources.Requests.Storage().Cmp(*status.RestoreSize) < 0:
+	case status.RestoreSize != nil && amount.Compare(*claim.Spec.Resources.Requests.Storage(), *status.RestoreSize) < 0:
 		return "", fmt.Errorf("the claim requests %s, less than the %s that the snapshot %s needs",
 			claim.Spec.Resources.Requests.Storage(), status.RestoreSize, snapshot.Name)
 	// Mounting a block volume that a user wrote hands the kernel a filesystem of their making.

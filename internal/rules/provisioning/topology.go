@@ -48,7 +48,13 @@ func SegmentOf(driver string, node *corev1.Node, csiNode *storagev1.CSINode) (Se
 
 // Allows reports whether a class's allowed topologies include a node.
 func Allows(allowed []corev1.TopologySelectorTerm, nodeLabels map[string]string) bool {
-	return len(allowed) == 0 || slices.ContainsFunc(flatten(allowed), func(s Segment) bool { return s.holds(nodeLabels) })
+	excludes := func(e corev1.TopologySelectorLabelRequirement) bool {
+		value, ok := nodeLabels[e.Key]
+		return !ok || !slices.Contains(e.Values, value)
+	}
+	return len(allowed) == 0 || slices.ContainsFunc(allowed, func(term corev1.TopologySelectorTerm) bool {
+		return len(term.MatchLabelExpressions) > 0 && !slices.ContainsFunc(term.MatchLabelExpressions, excludes)
+	})
 }
 
 // Placement is what decides where a disk may go.
@@ -67,6 +73,9 @@ type Placement struct {
 // Segments returns the places that the driver may use, best first.
 func (p Placement) Segments() ([]Segment, error) {
 	offered := p.Cluster
+	if combinations(p.Allowed) > mostSegments {
+		return nil, fmt.Errorf("the class's allowedTopologies multiply out to more than %d places", mostSegments)
+	}
 	if len(p.Allowed) > 0 {
 		offered = flatten(p.Allowed)
 	} else if p.Selected != nil {
@@ -83,7 +92,8 @@ func (p Placement) Segments() ([]Segment, error) {
 
 	first := int(spread(p.ClaimName) % uint64(len(offered)))
 	if p.Selected != nil {
-		if first = slices.IndexFunc(offered, func(s Segment) bool { return s.holds(p.Selected) }); first < 0 {
+		first = slices.IndexFunc(offered, func(s Segment) bool { return s.holds(p.Selected) })
+		if first < 0 {
 			return nil, fmt.Errorf("the class's allowedTopologies do not include the selected node (%s)", p.Selected)
 		}
 		if p.Strict {
@@ -104,6 +114,21 @@ func Distinct(segments []Segment) []Segment {
 		distinct = append(distinct, byName[name])
 	}
 	return distinct
+}
+
+// mostSegments keeps one class from using up the memory: ten keys of ten values make ten billion.
+const mostSegments = 100_000
+
+// combinations counts what flatten would return, or as much of it as exceeds mostSegments.
+func combinations(terms []corev1.TopologySelectorTerm) (sum int64) {
+	for _, term := range terms {
+		product := int64(1)
+		for _, expression := range term.MatchLabelExpressions {
+			product = min(product*int64(len(expression.Values)), mostSegments+1)
+		}
+		sum += product
+	}
+	return sum
 }
 
 // flatten multiplies out the terms, in which each key has a list of values.

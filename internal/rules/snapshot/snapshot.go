@@ -6,10 +6,10 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
@@ -128,7 +128,7 @@ func decideWithContent(o Observed) Plan {
 		return Plan{Step: BindContent, Reason: "the content and the snapshot name each other"}
 	case !imported && !Ready(snapshot) && !*status.ReadyToUse && o.Claim != nil && o.Claim.DeletionTimestamp == nil && lacks(o.Claim, ClaimFinalizer):
 		return Plan{Step: ProtectClaim, Reason: "the claim must outlast the taking of its snapshot"}
-	case !equality.Semantic.DeepEqual(snapshot.Status, status):
+	case !amount.Semantic.DeepEqual(snapshot.Status, status):
 		return Plan{Step: Report, Status: status, Reason: "the content has news"}
 	case status.Error != nil:
 		return Plan{Step: WaitForDriver, Reason: fmt.Sprintf("driver %s failed: %s", content.Spec.Driver, ptr.Deref(status.Error.Message, ""))}
@@ -151,7 +151,7 @@ func decideDeleted(o Observed) Plan {
 	held := (len(o.Restoring) > 0 || !lacks(snapshot, provisioning.RestoreFinalizer)) && (!released || content.DeletionTimestamp == nil)
 	status := statusFrom(content)
 	switch {
-	case held && !Ready(snapshot) && !equality.Semantic.DeepEqual(snapshot.Status, status):
+	case held && !Ready(snapshot) && !amount.Semantic.DeepEqual(snapshot.Status, status):
 		// The restore waits for the snapshot to be ready, and the deletion for the restore.
 		return Plan{Step: Report, Status: status, Reason: "the content has news"}
 	case held && len(o.Restoring) == 0:

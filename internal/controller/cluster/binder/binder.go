@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/controller/kit/events"
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/rules/binding"
@@ -140,7 +141,8 @@ func (b *binder) work(ctx context.Context, q queue) {
 		if shutDown || ctx.Err() != nil {
 			return
 		}
-		switch err := b.sync(ctx, key); {
+		err := contain.Panic(func() error { return b.sync(ctx, key) })
+		switch {
 		case err == nil || ctx.Err() != nil:
 			q.Forget(key)
 		case errors.Is(err, errStale) || apierrors.IsConflict(err) || apierrors.IsNotFound(err):
@@ -164,7 +166,13 @@ func (b *binder) work(ctx context.Context, q queue) {
 func (b *binder) resync() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	wakeUnless := func(settled bool, object client.Object) {
+	wakeUnless := func(object client.Object, isSettled func() bool) {
+		var settled bool
+		// The worker that gets the object says which it is, and backs off.
+		_ = contain.Panic(func() error {
+			settled = isSettled()
+			return nil
+		})
 		if !settled {
 			b.wake(binding.KeyOf(object))
 		}
@@ -172,12 +180,16 @@ func (b *binder) resync() {
 		b.mu.Lock() //nolint:staticcheck // The gap lets waiting workers in; a map may change while it is ranged over.
 	}
 	for claim := range b.state.Claims() {
-		step := b.state.ForClaim(claim)
-		wakeUnless(step.Action == binding.None && step.Cause == binding.Bound, claim)
+		wakeUnless(claim, func() bool {
+			step := b.state.ForClaim(claim)
+			return step.Action == binding.None && step.Cause == binding.Bound
+		})
 	}
 	for volume := range b.state.Volumes() {
-		step := b.state.ForVolume(volume)
-		wakeUnless(step.Action == binding.None && step.Cause != binding.ReservedWrongMode && step.Cause != binding.WaitsForDeleter, volume)
+		wakeUnless(volume, func() bool {
+			step := b.state.ForVolume(volume)
+			return step.Action == binding.None && step.Cause != binding.ReservedWrongMode && step.Cause != binding.WaitsForDeleter
+		})
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/controller/kit/read"
 	"github.com/stowage/stowage/internal/controller/kit/write"
 	"github.com/stowage/stowage/internal/rules/binding"
@@ -60,7 +61,8 @@ func (b *binder) decide(key binding.Key) (task, bool) {
 		switch object := b.held(key).(type) {
 		case *corev1.PersistentVolumeClaim:
 			b.state.Unpark(key)
-			if t.Step = b.state.ForClaim(object); t.Park {
+			t.Step = b.state.ForClaim(object)
+			if t.Park {
 				b.state.Park(object)
 			}
 		case *corev1.PersistentVolume:
@@ -100,24 +102,37 @@ func (b *binder) begin(t *task) bool {
 	if b.writing[target] {
 		return false
 	}
-	b.writing[target] = true
 	t.seen = b.held(target)
 	if target != t.key {
 		b.state.Hold(target.Name)
 	}
+	b.writing[target] = true
 	return true
 }
 
 // perform makes the write of a task, and puts the answer into the state without
 // waiting for the watch to bring it.
 func (b *binder) perform(ctx context.Context, t task) error {
-	err := b.save(ctx, t)
+	err := contain.Panic(func() error { return b.save(ctx, t) })
+	b.end(t, err)
 	if t.Cause == binding.GetsDefaultClass {
 		countDefaultClass(err)
 	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", describe(t.seen), err)
+	}
+	b.reportWrite(t)
+	return nil
+}
 
+// end gives back the object that begin took, whatever else fails: other workers wait for it.
+func (b *binder) end(t task, err error) {
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	target := binding.KeyOf(t.next)
+	delete(b.writing, target)
+	b.written.Broadcast()
+
 	var wake []binding.Key
 	// The answer must not bring back an object whose deletion has been seen since.
 	if held := b.held(target); err == nil && held != nil && held.GetUID() == t.next.GetUID() {
@@ -128,16 +143,7 @@ func (b *binder) perform(ctx context.Context, t task) error {
 		wake = append(wake, b.state.Unhold(target.Name)...)
 	}
 	b.judgeWrite(t, err)
-	delete(b.writing, target)
-	b.written.Broadcast()
 	b.wake(slices.DeleteFunc(wake, func(key binding.Key) bool { return key == t.key })...)
-	b.mu.Unlock()
-
-	if err != nil {
-		return fmt.Errorf("write %s: %w", describe(t.seen), err)
-	}
-	b.reportWrite(t)
-	return nil
 }
 
 func (b *binder) save(ctx context.Context, t task) error {
@@ -177,11 +183,15 @@ func (b *binder) saveVolume(ctx context.Context, seen *corev1.PersistentVolume, 
 		return nil
 	}
 	t := task{Step: step, key: binding.KeyOf(seen), next: step.Volume}
-	b.mu.Lock()
-	for !b.begin(&t) {
-		b.written.Wait()
-	}
-	b.mu.Unlock()
+	b.awaitTurn(&t)
 	t.seen = seen
 	return b.perform(ctx, t)
+}
+
+func (b *binder) awaitTurn(t *task) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for !b.begin(t) {
+		b.written.Wait()
+	}
 }

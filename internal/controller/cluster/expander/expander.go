@@ -21,6 +21,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/kit/events"
 	"github.com/stowage/stowage/internal/controller/kit/read"
 	"github.com/stowage/stowage/internal/controller/kit/write"
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/expansion"
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/migration"
@@ -49,7 +50,7 @@ func Setup(_ context.Context, mgr manager.Manager, options Options) error {
 	asksForMore.UpdateFunc = func(e event.UpdateEvent) bool {
 		old, claim := e.ObjectOld.(*corev1.PersistentVolumeClaim), e.ObjectNew.(*corev1.PersistentVolumeClaim)
 		return claim.Status.Phase == corev1.ClaimBound && (old.Status.Phase != corev1.ClaimBound || old.UID != claim.UID ||
-			!old.Spec.Resources.Requests.Storage().Equal(*claim.Spec.Resources.Requests.Storage()) || (inspect.WantsMore(claim) && !inspect.WantsMore(old)))
+			!amount.Equal(*old.Spec.Resources.Requests.Storage(), *claim.Spec.Resources.Requests.Storage()) || (inspect.WantsMore(claim) && !inspect.WantsMore(old)))
 	}
 	return builder.ControllerManagedBy(mgr).Named("expander").
 		WithOptions(controller.Options{MaxConcurrentReconciles: options.Workers}).

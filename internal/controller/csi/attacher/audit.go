@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	csitranslation "k8s.io/csi-translation-lib"
 
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/rules/attachment"
 )
 
@@ -17,7 +18,8 @@ import (
 // when a cloud restarts a machine.
 func (r *attacher) keepAuditing(ctx context.Context, q queue) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := r.audit(ctx, q); err != nil && ctx.Err() == nil {
+		err := contain.Panic(func() error { return r.audit(ctx, q) })
+		if err != nil && ctx.Err() == nil {
 			slog.Warn("cannot compare attachments with the driver's list", "driver", r.driver.Name, "error", err)
 		}
 	}, auditPeriod)

@@ -24,8 +24,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/stowage/stowage/internal/controller/csi/topology"
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/controller/kit/events"
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
 	"github.com/stowage/stowage/internal/rules/provisioning"
@@ -54,6 +56,7 @@ func Setup(mgr manager.Manager, driver *csiclient.Driver, opts Options) (refresh
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
 		DefaultNamespaces:    map[string]cache.Config{opts.Namespace: {}},
 		DefaultLabelSelector: labels.SelectorFromSet(p.labels),
+		NewInformer:          contain.NewInformer,
 	})
 	if err != nil {
 		return nil, err
@@ -111,7 +114,7 @@ func (p *publisher) volumeChanges() handler.TypedFuncs[client.Object, string] {
 		}
 	}
 	size := func(object client.Object) int64 {
-		return object.(*corev1.PersistentVolume).Spec.Capacity.Storage().Value()
+		return amount.Bytes(*object.(*corev1.PersistentVolume).Spec.Capacity.Storage())
 	}
 	return handler.TypedFuncs[client.Object, string]{
 		CreateFunc: func(_ context.Context, e event.CreateEvent, _ queue) {

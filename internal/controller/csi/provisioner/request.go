@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
@@ -15,7 +16,7 @@ func (r *claims) request(ctx context.Context, order *provisioning.Order) (*csi.C
 	spec := &order.Volume.Spec
 	request := &csi.CreateVolumeRequest{
 		Name:              order.Volume.Name,
-		CapacityRange:     &csi.CapacityRange{RequiredBytes: spec.Capacity.Storage().Value()},
+		CapacityRange:     &csi.CapacityRange{RequiredBytes: amount.Bytes(*spec.Capacity.Storage())},
 		Parameters:        order.Parameters,
 		MutableParameters: order.MutableParameters,
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/controller/kit/write"
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/expansion"
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
@@ -94,9 +95,9 @@ func (r *reconciler) expand(ctx context.Context, b *driven.Bound, size resource.
 			return r.failed(ctx, b, failureOf(err), err)
 		}
 		// Some drivers leave the capacity out.
-		if got := response.GetCapacityBytes(); got != 0 && got < size.Value() {
-			return r.failed(ctx, b, expansion.Failed, fmt.Errorf("the driver was asked for %d bytes and gave %d", size.Value(), got))
-		} else if got > size.Value() {
+		if got := response.GetCapacityBytes(); got != 0 && got < amount.Bytes(size) {
+			return r.failed(ctx, b, expansion.Failed, fmt.Errorf("the driver was asked for %d bytes and gave %d", amount.Bytes(size), got))
+		} else if got > amount.Bytes(size) {
 			size = *resource.NewQuantity(got, resource.BinarySI)
 		}
 		nodeRequired = response.GetNodeExpansionRequired()
@@ -127,7 +128,7 @@ func (r *reconciler) request(ctx context.Context, b *driven.Bound, size resource
 	secrets, secretErr := r.Secret(ctx, b.CSI.Spec.CSI.ControllerExpandSecretRef)
 	return &csi.ControllerExpandVolumeRequest{
 		VolumeId:         b.CSI.Spec.CSI.VolumeHandle,
-		CapacityRange:    &csi.CapacityRange{RequiredBytes: size.Value()},
+		CapacityRange:    &csi.CapacityRange{RequiredBytes: amount.Bytes(size)},
 		VolumeCapability: capability,
 		Secrets:          secrets,
 	}, errors.Join(capabilityErr, secretErr)

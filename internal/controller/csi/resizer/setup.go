@@ -23,6 +23,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/kit/events"
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/expansion"
 	"github.com/stowage/stowage/internal/rules/protection"
 )
@@ -75,8 +76,8 @@ var claimChanges = predicate.Funcs{
 		state := expansion.State(is)
 		ours := state == corev1.PersistentVolumeClaimControllerResizeInProgress || state == corev1.PersistentVolumeClaimControllerResizeInfeasible
 		return expansion.Growing(was) != expansion.Growing(is) || expansion.Growing(is) && (was.UID != is.UID ||
-			!was.Spec.Resources.Requests.Storage().Equal(*is.Spec.Resources.Requests.Storage()) ||
-			!was.Status.Capacity.Storage().Equal(*is.Status.Capacity.Storage()) ||
+			!amount.Equal(*was.Spec.Resources.Requests.Storage(), *is.Spec.Resources.Requests.Storage()) ||
+			!amount.Equal(*was.Status.Capacity.Storage(), *is.Status.Capacity.Storage()) ||
 			!ours && state != expansion.State(was))
 	},
 }

@@ -6,8 +6,9 @@ package write
 import (
 	"context"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
 // Object applies change to a copy of seen and saves its metadata and spec. It
@@ -45,7 +46,7 @@ func guarded(seen client.Object) client.Patch {
 func changed[T client.Object](seen T, change func(T), save func(T) error) (T, error) {
 	next := seen.DeepCopyObject().(T)
 	change(next)
-	if equality.Semantic.DeepEqual(seen, next) {
+	if amount.Semantic.DeepEqual(seen, next) {
 		return seen, nil
 	}
 	if err := save(next); err != nil {
