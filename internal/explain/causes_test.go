@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stowage/stowage/internal/controller"
-	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
@@ -34,7 +33,7 @@ func TestCauses(t *testing.T) {
 	cluster.StartControllerManager(t, "--pvclaimbinder-sync-period=1s", "--kube-api-qps=1000", "--kube-api-burst=1000",
 		"--controllers=persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,attachdetach,statefulset,resourcequota,deployment,replicaset")
 	cluster.StartScheduler(t)
-	must.Do(s, snapshotcrd.Install(t.Context(), cluster.Config))
+	cluster.InstallDefinitions(s)
 	s.runController(controller.Options{Controllers: []string{"snapshot-controller"}})
 	s.bound("data")
 	s.clear("")

@@ -150,7 +150,7 @@ func (r *rig) withDriver() *rig {
 
 func (r *rig) startDriver() {
 	r.driver = testenv.StartCommand(r.T, r.command(append([]string{
-		"driver", "--csi-address", r.path("csi.sock"), "--store", r.path("store"), "--node-name", r.node,
+		"driver", "--csi-address", r.path("csi.sock"), "--store", r.path("store"), "--node-name", r.node, "--reserve=0",
 	}, r.driverArgs...)...))
 }
 

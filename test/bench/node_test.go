@@ -115,7 +115,7 @@ func newNodeBench(b *testing.B, volumes int) *nodeBench {
 
 	store, socket := filepath.Join(n.dir, "store"), filepath.Join(n.dir, "csi.sock")
 	b.Cleanup(func() { must.Do(n, driver.Release(store)) })
-	testenv.Start(b, testenv.Binary(b), "driver", "--csi-address", socket, "--store", store, "--node-name", nodeBenchName, "--mode", *nodeMode)
+	testenv.Start(b, testenv.Binary(b), "driver", "--csi-address", socket, "--store", store, "--node-name", nodeBenchName, "--mode", *nodeMode, "--reserve=0")
 	n.driver = must.Value(csiclient.Connect(b.Context(), socket, csiclient.Options{}))
 	b.Cleanup(func() { must.Do(n, n.driver.Close()) })
 	n.capability = must.Value(n.driver.NodeCapability(csiclient.Use{}))

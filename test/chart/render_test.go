@@ -3,7 +3,6 @@
 package chart
 
 import (
-	"flag"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,18 +12,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
 	"github.com/stowage/stowage/internal/localcluster"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/programs"
-	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/must"
 )
-
-var update = flag.Bool("update", false, "rewrite the chart's snapshot definitions")
 
 func template(t *testing.T, values string) (string, error) {
 	return helm(t, "template", "stowage", chartDir, "--kube-version="+programs.Version, "--set="+values)
@@ -114,26 +109,6 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	} {
 		if output, err := template(t, values); err == nil || !strings.Contains(output, named) {
 			t.Errorf("%s gave %v, want an error that names %s:\n%.500s", values, err, named, output)
-		}
-	}
-}
-
-func TestDefinitionsAreCurrent(t *testing.T) {
-	for _, definition := range snapshotcrd.Definitions() {
-		// The label marks definitions that snapshotcrd may overwrite, and these are Helm's.
-		definition.Labels = nil
-		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(definition)
-		must.Do(t, err)
-		delete(fields, "status")
-		encoded, err := yaml.Marshal(fields)
-		must.Do(t, err)
-		want := "# Generated from internal/snapshotcrd by: go test ./test/chart -run Definitions -update\n" + string(encoded)
-		path := filepath.Join(chartDir, "files", "definitions", definition.Spec.Names.Plural+".yaml")
-		if *update {
-			must.Do(t, os.WriteFile(path, []byte(want), 0o644))
-		}
-		if have, err := os.ReadFile(path); err != nil || string(have) != want {
-			t.Errorf("%s is out of date: run go test ./test/chart -run Definitions -update", path)
 		}
 	}
 }

@@ -26,6 +26,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 // The linker ignores -X for a variable that does not exist.
 func TestBuildsStampTheirVersion(t *testing.T) {
+	testenv.SkipIfShort(t, "links programs")
 	for _, name := range []string{".goreleaser.yaml", "Dockerfile"} {
 		content, err := os.ReadFile(filepath.Join(testenv.Root(t), name))
 		must.Do(t, err)

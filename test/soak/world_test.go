@@ -16,7 +16,6 @@ import (
 
 	"github.com/stowage/stowage/internal/driver"
 	snapshotrules "github.com/stowage/stowage/internal/rules/snapshot"
-	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
@@ -73,7 +72,7 @@ func newWorld(t *testing.T) *world {
 		t.Cleanup(func() { n.powerOff(t) })
 		at := []string{"--node-name=" + name, "--csi-address=" + filepath.Join(dir, "csi.sock")}
 		n.processes = []*process{
-			supervise(t, w, "driver", name, append([]string{"driver", "--mode=loop", "--store=" + n.store}, at...)...),
+			supervise(t, w, "driver", name, append([]string{"driver", "--mode=loop", "--store=" + n.store, "--reserve=0"}, at...)...),
 			supervise(t, w, "agent", name, append([]string{"node", kubeconfig, "--state-dir=" + n.stateDir}, at...)...),
 			supervise(t, w, "driver's controller", name, append([]string{"controller", kubeconfig, "--controllers=", "--leader-elect=false", "--enable-capacity"}, at...)...),
 		}
@@ -89,7 +88,7 @@ func (n *node) powerOff(t *testing.T) {
 }
 
 func (w *world) install(t *testing.T) {
-	must.Do(t, snapshotcrd.Install(t.Context(), w.Config))
+	w.InstallDefinitions(t)
 	must.Do(t, w.Client.Create(t.Context(), &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: driver.Name},
 		Spec:       storagev1.CSIDriverSpec{AttachRequired: ptr.To(false), PodInfoOnMount: ptr.To(true), StorageCapacity: ptr.To(true)},

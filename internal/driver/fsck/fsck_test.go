@@ -20,7 +20,6 @@ import (
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/driver/fsck"
 	"github.com/stowage/stowage/internal/driver/store"
-	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
@@ -86,7 +85,7 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	st, err := store.Open(root, store.Options{Mode: store.Directory, Node: "here"})
 	must.Do(t, err)
 	run(0, "agree") // The cluster has no snapshot API yet.
-	must.Do(t, snapshotcrd.Install(ctx, cluster.Config))
+	cluster.InstallDefinitions(t)
 
 	claim := func(name, volumeName string) string {
 		meta := metav1.ObjectMeta{Namespace: "default", Name: name}

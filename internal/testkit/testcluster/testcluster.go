@@ -74,6 +74,7 @@ func Main(m *testing.M) {
 // Shared returns the one cluster of this test binary, which Main stops.
 func Shared(tb testing.TB) *Cluster {
 	tb.Helper()
+	testenv.SkipIfShort(tb, "needs an API server")
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.cluster == nil {
@@ -89,6 +90,7 @@ func Shared(tb testing.TB) *Cluster {
 // Start returns a fresh cluster that stops when the test ends.
 func Start(tb testing.TB, options Options) *Cluster {
 	tb.Helper()
+	testenv.SkipIfShort(tb, "needs an API server")
 	c := &Cluster{options: options}
 	tb.Cleanup(c.Stop)
 	c.start(tb)

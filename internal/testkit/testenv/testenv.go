@@ -43,6 +43,14 @@ func RequireRoot(tb testing.TB) {
 	tb.Skip(reason)
 }
 
+// SkipIfShort skips a slow test under -short. Whatever builds the binary or starts a cluster calls it.
+func SkipIfShort(tb testing.TB, reason string) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("too slow for -short: it " + reason)
+	}
+}
+
 // Eventually waits until check returns nil, and fails the test with its last
 // error if it never does.
 func Eventually(tb testing.TB, what string, check func() error) {
@@ -101,6 +109,7 @@ var binary = sync.OnceValues(func() (path string, err error) {
 // Binary returns the path of stowage, built from this checkout.
 func Binary(tb testing.TB) string {
 	tb.Helper()
+	SkipIfShort(tb, "builds and runs stowage")
 	path, err := binary()
 	if err != nil {
 		tb.Fatalf("build stowage: %v", err)
@@ -112,6 +121,7 @@ func Binary(tb testing.TB) string {
 // it if need be.
 func Program(tb testing.TB, name string) string {
 	tb.Helper()
+	SkipIfShort(tb, "runs "+name)
 	finder, err := programs.NewFinder(os.Stderr)
 	if err != nil {
 		tb.Fatal(err)

@@ -1,4 +1,4 @@
-# Generated from internal/snapshotcrd by: go test ./test/chart -run Definitions -update
+# Stowage's rendering of the standard snapshot API. go test ./internal/snapshotcrd compares the two.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -62,3 +62,4 @@ spec:
         type: object
     served: true
     storage: true
+    subresources: {}

@@ -1,4 +1,4 @@
-# Generated from internal/snapshotcrd by: go test ./test/chart -run Definitions -update
+# Stowage's rendering of the standard snapshot API. go test ./internal/snapshotcrd compares the two.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -75,23 +75,30 @@ spec:
                   snapshotHandle:
                     description: The driver's ID of an existing copy.
                     type: string
+                    x-kubernetes-validations:
+                    - message: it is immutable
+                      rule: oldSelf == self
                   volumeHandle:
                     description: The driver's ID of the volume to copy.
                     type: string
+                    x-kubernetes-validations:
+                    - message: it is immutable
+                      rule: oldSelf == self
                 type: object
                 x-kubernetes-validations:
                 - message: set either volumeHandle or snapshotHandle
                   rule: has(self.volumeHandle) != has(self.snapshotHandle)
-                - message: volumeHandle is immutable
-                  rule: '!has(oldSelf.volumeHandle) || (has(self.volumeHandle) &&
-                    self.volumeHandle == oldSelf.volumeHandle)'
-                - message: snapshotHandle is immutable
-                  rule: '!has(oldSelf.snapshotHandle) || (has(self.snapshotHandle)
-                    && self.snapshotHandle == oldSelf.snapshotHandle)'
+                - message: volumeHandle is immutable, and cannot be removed
+                  rule: has(self.volumeHandle) || !has(oldSelf.volumeHandle)
+                - message: snapshotHandle is immutable, and cannot be removed
+                  rule: has(self.snapshotHandle) || !has(oldSelf.snapshotHandle)
               sourceVolumeMode:
                 description: 'Filesystem or Block: the mode of the volume that was
                   copied.'
                 type: string
+                x-kubernetes-validations:
+                - message: it is immutable
+                  rule: oldSelf == self
               volumeSnapshotClassName:
                 description: The class that it was taken with.
                 type: string
@@ -119,11 +126,11 @@ spec:
                   uid:
                     description: Its UID, filled in when the two are bound.
                     type: string
-                required:
-                - name
-                - namespace
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: give the snapshot's namespace and name
+                  rule: has(self.__namespace__) && has(self.name)
             required:
             - deletionPolicy
             - driver
@@ -131,9 +138,8 @@ spec:
             - volumeSnapshotRef
             type: object
             x-kubernetes-validations:
-            - message: sourceVolumeMode is immutable
-              rule: '!has(oldSelf.sourceVolumeMode) || (has(self.sourceVolumeMode)
-                && self.sourceVolumeMode == oldSelf.sourceVolumeMode)'
+            - message: sourceVolumeMode is immutable, and cannot be removed
+              rule: has(self.sourceVolumeMode) || !has(oldSelf.sourceVolumeMode)
           status:
             description: What the driver last said of the copy.
             properties:

@@ -1,4 +1,4 @@
-# Generated from internal/snapshotcrd by: go test ./test/chart -run Definitions -update
+# Stowage's rendering of the standard snapshot API. go test ./internal/snapshotcrd compares the two.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -65,20 +65,24 @@ spec:
                   persistentVolumeClaimName:
                     description: The claim to copy, in the snapshot's namespace.
                     type: string
+                    x-kubernetes-validations:
+                    - message: it is immutable
+                      rule: oldSelf == self
                   volumeSnapshotContentName:
                     description: The content that stands for an existing copy. It
                       must name this snapshot in turn.
                     type: string
+                    x-kubernetes-validations:
+                    - message: it is immutable
+                      rule: oldSelf == self
                 type: object
                 x-kubernetes-validations:
                 - message: set either persistentVolumeClaimName or volumeSnapshotContentName
                   rule: has(self.persistentVolumeClaimName) != has(self.volumeSnapshotContentName)
-                - message: persistentVolumeClaimName is immutable
-                  rule: '!has(oldSelf.persistentVolumeClaimName) || (has(self.persistentVolumeClaimName)
-                    && self.persistentVolumeClaimName == oldSelf.persistentVolumeClaimName)'
-                - message: volumeSnapshotContentName is immutable
-                  rule: '!has(oldSelf.volumeSnapshotContentName) || (has(self.volumeSnapshotContentName)
-                    && self.volumeSnapshotContentName == oldSelf.volumeSnapshotContentName)'
+                - message: persistentVolumeClaimName is immutable, and cannot be removed
+                  rule: has(self.persistentVolumeClaimName) || !has(oldSelf.persistentVolumeClaimName)
+                - message: volumeSnapshotContentName is immutable, and cannot be removed
+                  rule: has(self.volumeSnapshotContentName) || !has(oldSelf.volumeSnapshotContentName)
               volumeSnapshotClassName:
                 description: The class to use. Leave it out for the default class
                   of the volume's driver.
@@ -115,11 +119,9 @@ spec:
                 description: Whether a claim can be restored from it.
                 type: boolean
               restoreSize:
-                anyOf:
-                - type: integer
-                - type: string
                 description: The least that a restored claim must request.
                 pattern: ^\+?[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                type: string
                 x-kubernetes-int-or-string: true
               volumeGroupSnapshotName:
                 description: The group snapshot that this one is part of, if any.

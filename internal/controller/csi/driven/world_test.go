@@ -36,7 +36,6 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/snapshotter"
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/kube"
-	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
@@ -283,5 +282,5 @@ var installed sync.Once
 
 func (w *world) installSnapshots() {
 	w.Helper()
-	installed.Do(func() { must.Do(w, snapshotcrd.Install(w.Context(), w.cluster.Config)) })
+	installed.Do(func() { w.cluster.InstallDefinitions(w) })
 }

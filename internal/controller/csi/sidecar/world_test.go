@@ -21,7 +21,6 @@ import (
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/rules/attachment"
-	"github.com/stowage/stowage/internal/snapshotcrd"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
@@ -47,9 +46,7 @@ func newWorld(t *testing.T, opts faultdriver.Options) *world {
 	t.Parallel()
 	cluster := testcluster.Shared(t)
 	clusterWide.Do(func() {
-		if err := snapshotcrd.Install(t.Context(), cluster.Config); err != nil {
-			t.Fatal(err)
-		}
+		cluster.InstallDefinitions(t)
 		go func() {
 			if err := controller.Run(context.Background(), cluster.Config, controller.Options{}); err != nil {
 				panic(err)
