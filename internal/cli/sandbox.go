@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/node/status"
+	"github.com/stowage/stowage/internal/rules/keep"
 	"github.com/stowage/stowage/internal/sandbox"
 	"github.com/stowage/stowage/internal/terminal"
 )
@@ -42,14 +43,11 @@ func (d *sandboxDir) command(name string) string {
 	return "stowage " + name + " --dir " + terminal.ShellWord(d.given)
 }
 
-func printSandbox(w io.Writer, s *sandbox.Sandbox, volumes []sandbox.Volume) error {
+func printSandbox(w io.Writer, s *sandbox.Sandbox, state sandbox.Status) error {
 	header := []string{"POD", "VOLUME", "CLAIM", "SIZE", "NODE", "DIRECTORY"}
 	var rows [][]string
-	for _, v := range volumes {
-		pod, place := v.Namespace+"/"+v.Pod, v.Path
-		if v.Namespace == "default" {
-			pod = v.Pod
-		}
+	for _, v := range state.Volumes {
+		pod, place := qualified(v.Namespace, v.Pod), v.Path
 		if v.State != status.Mounted {
 			place = "(" + v.State + ": " + cmp.Or(v.Reason, "in progress") + ")"
 		}
@@ -61,6 +59,35 @@ func printSandbox(w io.Writer, s *sandbox.Sandbox, volumes []sandbox.Volume) err
 	if err := terminal.Table(w, header, rows); err != nil {
 		return err
 	}
+	if err := printKept(w, state.Kept); err != nil {
+		return err
+	}
 	_, err := fmt.Fprintf(w, "\nTo point kubectl at the cluster:\n  export KUBECONFIG=%s\n", terminal.ShellWord(s.Kubeconfig()))
 	return err
+}
+
+func printKept(w io.Writer, kept []sandbox.Kept) error {
+	if len(kept) == 0 {
+		return nil
+	}
+	var rows [][]string
+	for _, k := range kept {
+		until := keep.State{Until: k.Until}.Phrase()
+		rows = append(rows, []string{qualified(k.Namespace, k.Claim), k.PersistentVolume, k.Capacity, cmp.Or(k.Node, "-"), until})
+	}
+	if _, err := fmt.Fprintln(w); err != nil {
+		return err
+	}
+	if err := terminal.Table(w, []string{"DELETED CLAIM", "PV", "SIZE", "NODE", "KEPT"}, rows); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintln(w, "\nTo get one back:\n  stowage restore pvc/NAME -n NAMESPACE --from deleted")
+	return err
+}
+
+func qualified(namespace, name string) string {
+	if namespace == "default" {
+		return name
+	}
+	return namespace + "/" + name
 }

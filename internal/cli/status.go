@@ -52,7 +52,7 @@ func newStatusCommand() *cobra.Command {
 						cmd.PrintErrf("Node %s is down; %s brings it back.\n", n.Name, dir.command("up"))
 					}
 				}
-				return printSandbox(out, s, state.Volumes)
+				return printSandbox(out, s, state)
 			}
 		},
 	}

@@ -55,6 +55,8 @@ enforced; otherwise a volume is a plain directory.`,
 	}
 	flags.dir.addTo(cmd)
 	cmd.Flags().IntVar(&flags.nodes, "nodes", 0, "how many nodes to run (default: as many as before, at first 1)")
+	cmd.Flags().StringArrayVar(&flags.pools, "pool", nil,
+		"give every node another pool, as `NAME=DIRECTORY`, for classes with the parameter pool: NAME (repeatable; remembered)")
 	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil,
 		"manifests to apply: a file, a directory, or - for standard input (repeatable)")
 	cmd.Flags().BoolVar(&flags.example, "example", false, "apply the quick start's claim and pod")
@@ -104,7 +106,7 @@ func (f *upFlags) run(cmd *cobra.Command) error {
 		return fmt.Errorf("%w\nthe sandbox is still running; %s stops it", err, f.dir.command("down"))
 	}
 	_, _ = fmt.Fprintln(progress)
-	return printSandbox(cmd.OutOrStdout(), s, volumes)
+	return printSandbox(cmd.OutOrStdout(), s, sandbox.Status{Volumes: volumes})
 }
 
 func (f *upFlags) shape(cmd *cobra.Command) (sandbox.Shape, error) {

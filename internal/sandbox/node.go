@@ -77,8 +77,14 @@ func (n node) args(command string, rest ...string) []string {
 	return append([]string{command, "--node-name=" + n.name, "--csi-address=" + n.runFile("csi", ".sock")}, rest...)
 }
 
+// driverArgs holds back the least space that a driver allows: a sandbox evicts
+// nothing, and must work on a disk that is nearly full.
 func (n node) driverArgs() []string {
-	return n.args("driver", "--store="+n.dir(storeDir))
+	args := n.args("driver", "--store="+n.dir(storeDir), "--reserve=0", "--identity-dir="+n.sandbox.path(nodesDir, n.name, "identity"))
+	for _, pool := range slices.Sorted(maps.Keys(n.pools)) {
+		args = append(args, "--pool="+pool+"="+n.pools[pool])
+	}
+	return args
 }
 
 func (n node) agentArgs() []string {

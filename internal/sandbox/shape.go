@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation"
+	"github.com/stowage/stowage/internal/driver"
 )
 
 // MaxNodes bounds what a slip of the finger can start: a node is three processes.
@@ -33,12 +33,13 @@ func (s *Shape) AddPool(text string) error {
 	switch {
 	case dir == "":
 		return fmt.Errorf("%q is not NAME=DIR", text)
-	case len(validation.IsDNS1123Label(name)) > 0:
-		return fmt.Errorf("the name %q must be lower-case letters, digits and inner dashes", name)
-	case name == "default":
+	case name == driver.DefaultPool:
 		return fmt.Errorf("the name %q is that of each node's own store", name)
 	case s.Pools[name] != "":
 		return fmt.Errorf("the name %q is given twice", name)
+	}
+	if err := driver.CheckPoolName(name); err != nil {
+		return err
 	}
 	dir, err := realPath(dir)
 	if err != nil {
@@ -91,6 +92,12 @@ func (s *Sandbox) checkShape(have marker, want Shape) error {
 	}
 	if _, err := os.Lstat(s.path(nodesDir)); err == nil && have.Version == oneNodeVersion {
 		return fmt.Errorf("this Stowage would take over %s; move it away", s.path(nodesDir))
+	}
+	for name, dir := range have.Pools {
+		// A new node knows no store there yet, and would make one on the disk beneath.
+		if _, err := os.Stat(dir); err != nil && want.Nodes > have.Nodes {
+			return fmt.Errorf("mount the disk of pool %s before adding a node: %w", name, err)
+		}
 	}
 	ours := append(slices.Collect(maps.Values(have.Pools)), s.paths(have.entries())...)
 	for name, dir := range want.Pools {

@@ -21,6 +21,7 @@ import (
 type Status struct {
 	Running   bool      `json:"running"`
 	Volumes   []Volume  `json:"volumes"`
+	Kept      []Kept    `json:"kept,omitempty"`
 	Nodes     []Node    `json:"nodes,omitempty"`
 	Processes []Process `json:"processes,omitempty"`
 }
@@ -64,7 +65,11 @@ func (s *Sandbox) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	return Status{Running: true, Volumes: seen.volumes(), Nodes: seen.nodes, Processes: processes}, nil
+	kept, err := listKept(ctx, api, seen.nodes)
+	if err != nil {
+		return Status{}, err
+	}
+	return Status{Running: true, Volumes: seen.volumes(), Kept: kept, Nodes: seen.nodes, Processes: processes}, nil
 }
 
 // observation is the pods as the API and as the node agents have them.

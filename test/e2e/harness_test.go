@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 
@@ -211,8 +212,17 @@ type (
 	boxStatus struct {
 		Running   bool         `json:"running"`
 		Volumes   []boxVolume  `json:"volumes"`
+		Kept      []boxKept    `json:"kept"`
 		Nodes     []boxNode    `json:"nodes"`
 		Processes []boxProcess `json:"processes"`
+	}
+	boxKept struct {
+		Namespace        string    `json:"namespace"`
+		Claim            string    `json:"claim"`
+		PersistentVolume string    `json:"persistentVolume"`
+		Capacity         string    `json:"capacity"`
+		Node             string    `json:"node"`
+		Until            time.Time `json:"until"`
 	}
 	boxNode struct {
 		Name    string `json:"name"`

@@ -18,15 +18,7 @@ import (
 
 func TestLifecycle(t *testing.T) {
 	asEachUser(t, func(t *testing.T, b *box) {
-		b.up(t, `
-apiVersion: storage.k8s.io/v1
-kind: StorageClass
-metadata: {name: xfs}
-provisioner: stowage.local
-allowVolumeExpansion: true
-volumeBindingMode: WaitForFirstConsumer
-parameters: {csi.storage.k8s.io/fstype: xfs}
-`)
+		b.up(t, class("xfs", "csi.storage.k8s.io/fstype: xfs"))
 		t.Run("a mounted volume grows, and its clone mounts beside it", func(t *testing.T) { growAndClone(t, b) })
 		t.Run("a snapshot restores to a larger claim", func(t *testing.T) { snapshotAndRestore(t, b) })
 		if b.user == root {

@@ -57,3 +57,17 @@ func fromSnapshot(name string) string {
 func fromClaim(name string) string {
 	return "dataSource: {kind: PersistentVolumeClaim, name: " + name + "}"
 }
+
+// class is stowage-wait with parameters.
+func class(name, parameters string) string {
+	return fmt.Sprintf(`
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: %s}
+provisioner: stowage.local
+allowVolumeExpansion: true
+volumeBindingMode: WaitForFirstConsumer
+parameters: {%s}
+`, name, parameters)
+}
