@@ -195,31 +195,3 @@ func (d Device) RefuseDiscards() error {
 	}
 	return nil
 }
-
-// Writes counts what has been written to a device.
-type Writes struct{ Sectors, Discarded, InFlight uint64 }
-
-// Writes returns the device's counters. If two readings are equal with nothing in flight,
-// the file did not change between them.
-func (d Device) Writes() (Writes, error) {
-	var w Writes
-	var skip uint64
-	// A write leaves the first count before it enters the second, so this order misses none.
-	inFlight, err := d.read("inflight")
-	if err != nil {
-		return w, err
-	}
-	if _, err := fmt.Sscan(inFlight, &skip, &w.InFlight); err != nil {
-		return w, fmt.Errorf("%s: %w", d.sysfs("inflight"), err)
-	}
-	stat, err := d.read("stat")
-	if err != nil {
-		return w, err
-	}
-	// The columns are those of the kernel's Documentation/block/stat.rst.
-	_, err = fmt.Sscan(stat, &skip, &skip, &skip, &skip, &skip, &skip, &w.Sectors, &skip, &skip, &skip, &skip, &skip, &skip, &w.Discarded)
-	if err != nil {
-		return w, fmt.Errorf("%s: %w", d.sysfs("stat"), err)
-	}
-	return w, nil
-}
