@@ -7,130 +7,185 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/driver/backend"
-	"github.com/stowage/stowage/internal/driver/filecopy"
+	"github.com/stowage/stowage/internal/driver/copier"
 	"github.com/stowage/stowage/internal/driver/store"
-	"github.com/stowage/stowage/internal/host/remove"
 )
 
-// Copy fills the draft to with the contents of the job's source, as they are at one instant.
-func (b *Backend) Copy(ctx context.Context, to *store.Entry, job backend.Job) error {
-	from, unlock, err := job.Source(ctx)
-	if err != nil {
-		return err
+// way is how a copy is made.
+type way int
+
+const (
+	// byPasses copies the data, and shares none of it.
+	byPasses way = iota
+	// byLink shares all of the data, in one call under a hold.
+	byLink
+	// byStretches shares the data a little at a time, and then copies what changed meanwhile.
+	byStretches
+	// byLinkAside copies the data from a reflink that lasts only as long as that takes.
+	byLinkAside
+)
+
+// circumstances are what the way depends on.
+type circumstances struct{ reflinks, reserved, tracked, fragmented bool }
+
+// chooseWay keeps reserved volumes from sharing if it can. A write to a shared block needs new space, which another
+// program may have taken whatever the pool has promised.
+func chooseWay(c circumstances) way {
+	switch {
+	case !c.reflinks, c.reserved && c.tracked:
+		return byPasses
+	case c.reserved:
+		return byLinkAside
+	case c.fragmented && c.tracked:
+		return byStretches
 	}
-	defer unlock()
-	if err := errors.Join(remove.Tree(to.Image()), remove.Tree(to.Image()+".instant")); err != nil {
-		return err
-	}
-	to.Size = max(to.Size, from.Size)
-	to.SectorSize = from.SectorSize
-	if !to.Block {
-		to.FilesystemSize, to.Fresh = from.FilesystemSize, from.Fresh
-	}
-	return withImage(from.Image(), os.O_RDONLY, func(src *os.File) error {
-		return withNewImage(to.Image(), func(dst *os.File) error {
-			// A write to a shared block needs new space. So a reserved volume shares none for longer than a copy takes.
-			if reserved(to) || reserved(from) {
-				return b.copyApart(ctx, dst, src, to, from)
-			}
-			if err := b.store.Take(to.Size, true, func() error { return nil }); err != nil {
-				return err
-			}
-			linked, err := b.capture(ctx, dst, dst, src, from, false)
-			if err != nil {
-				return err
-			}
-			if linked {
-				return b.extend(dst, to.Size, true)
-			}
-			return dst.Truncate(to.Size)
-		})
-	})
+	return byLink
 }
 
 func reserved(e *store.Entry) bool { return e.Kind == store.Volume && !e.Thin }
 
-// copyApart leaves dst sharing nothing with src. A reflink still serves to keep the freeze short.
-func (b *Backend) copyApart(ctx context.Context, dst, src *os.File, to, from *store.Entry) error {
-	if err := b.extend(dst, to.Size, !reserved(to)); err != nil {
-		return err
-	}
-	path := to.Image() + ".instant"
-	err := withImage(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, func(instant *os.File) error {
-		if err := overwriteInPlace(instant); err != nil {
-			return err
-		}
-		linked, err := b.capture(ctx, instant, dst, src, from, reserved(to))
-		if err != nil || !linked {
-			return err
-		}
-		// Truncating ends the sharing now. After a mere unlink, xfs would do it in the background.
-		return errors.Join(b.copyData(ctx, dst, instant, reserved(to)), instant.Truncate(0))
-	})
-	return errors.Join(err, os.Remove(path))
-}
-
-// capture holds the source still, and reflinks it to link or, where that cannot be done, copies it to dst.
-func (b *Backend) capture(ctx context.Context, link, dst, src *os.File, from *store.Entry, allocated bool) (linked bool, err error) {
-	d, inUse, err := attached(from)
-	if err != nil {
-		return false, err
-	}
-	if inUse {
-		// A freeze of ours that is still in place would pass for someone else's, and never end.
-		if err := b.Thaw(from); err != nil {
-			return false, err
-		}
-		defer func() { err = errors.Join(err, b.Thaw(from)) }()
-		if err := freeze(from, d); err != nil {
-			return false, err
-		}
-	}
-	if !allocated && reserved(from) {
-		if err := b.roomFor(src); err != nil {
-			return false, err
-		}
-	}
-	if linked, err = filecopy.Reflink(link, src); linked || err != nil {
-		return linked, err
-	}
-	if !inUse {
-		return false, b.copyData(ctx, dst, src, allocated)
-	}
-	// Nothing can freeze a block volume, and someone else may thaw a filesystem.
-	before, err := d.Writes()
-	if err != nil {
-		return false, err
-	}
-	if err := b.copyData(ctx, dst, src, allocated); err != nil {
-		return false, err
-	}
-	after, err := d.Writes()
-	if err == nil && (after != before || after.InFlight > 0) {
-		err = fmt.Errorf("%w: pause the writer, or keep the store on a filesystem with reflinks", store.ErrChanged)
-	}
-	return false, err
-}
-
-func (b *Backend) copyData(ctx context.Context, dst, src *os.File, allocated bool) error {
-	if !allocated {
-		if err := b.roomFor(src); err != nil {
-			return err
-		}
-	}
-	// The loop device bypasses the page cache, so these pages would only crowd out useful ones.
-	defer func() { _ = unix.Fadvise(int(src.Fd()), 0, 0, unix.FADV_DONTNEED) }()
-	return filecopy.Sparse(ctx, dst, src)
-}
-
-func (b *Backend) roomFor(src *os.File) error {
-	size, err := filecopy.DataSize(src)
+// Copy fills a draft with the contents of the job's source, as they are at one instant.
+func (b *Backend) Copy(ctx context.Context, draft *store.Entry, job backend.Job) (err error) {
+	from, err := openSource(ctx, job)
 	if err != nil {
 		return err
 	}
-	return b.store.Take(size, false, func() error { return nil })
+	defer func() { err = errors.Join(err, from.Close()) }()
+	size, err := from.size()
+	if err != nil {
+		return err
+	}
+	to, err := b.openTarget(draft, size)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, to.Close()) }()
+
+	instant, err := transfer{from: from, to: to, job: job, size: size}.run(ctx)
+	if errors.Is(err, copier.ErrOutrun) {
+		return fmt.Errorf("%w: %w: slow or pause the writer", store.ErrChanged, err)
+	} else if err != nil {
+		return err
+	}
+	if size, err = to.size(); err != nil {
+		return err
+	}
+	if err := to.Extend(max(size, from.entry.Size)); err != nil {
+		return err
+	}
+	draft.Created, draft.SectorSize = instant.UTC(), from.entry.SectorSize
+	if !draft.Block {
+		draft.FilesystemSize, draft.Fresh = from.entry.FilesystemSize, from.entry.Fresh
+	}
+	return to.Sync()
+}
+
+// transfer is one attempt at a copy. size is the source's at the start.
+type transfer struct {
+	from *source
+	to   *target
+	job  backend.Job
+	size int64
+}
+
+func (t transfer) run(ctx context.Context) (instant time.Time, err error) {
+	if err := t.from.Flush(ctx); err != nil {
+		return instant, err
+	}
+	c := circumstances{reserved: reserved(t.from.entry) || reserved(t.to.draft), tracked: t.from.watch.untracked() == ""}
+	c.reflinks, err = t.from.canLink(ctx, t.to.File)
+	if c.reflinks {
+		c.fragmented, err = t.from.fragmented(t.size)
+	}
+	if err != nil {
+		return instant, err
+	}
+	switch chooseWay(c) {
+	case byLink:
+		if c.fragmented {
+			t.warnUntracked("Writes are blocked while all of the volume is reflinked, which takes long because its file is fragmented.")
+		}
+		if err := t.startSharing(); err != nil {
+			return instant, err
+		}
+		return t.from.linkAtOnce(ctx, t.to.File)
+	case byStretches:
+		if err := t.startSharing(); err != nil {
+			return instant, err
+		}
+		if err := t.from.linkInStretches(ctx, t.to.File, t.size); err != nil {
+			return instant, err
+		}
+		return copier.New(t.from, t.to, copier.Marked, t.job).Finish(ctx)
+	}
+	contents, err := t.startCopying()
+	if err != nil {
+		return instant, err
+	}
+	if chooseWay(c) == byLinkAside {
+		// Every block of the source may be overwritten before the reflink goes.
+		if release, err := t.to.backend.store.Hold(t.size); err == nil {
+			defer release()
+			return t.linkAside(ctx, contents)
+		}
+	}
+	return copier.New(t.from, t.to, contents, t.job).Finish(ctx)
+}
+
+func (t transfer) warnUntracked(consequence string) {
+	t.job.Warn(copier.ReasonUntracked, fmt.Sprintf("Writes cannot be tracked (%s). %s", t.from.watch.untracked(), consequence))
+}
+
+// startSharing drops what an earlier attempt left, since sharing again is quicker than comparing.
+func (t transfer) startSharing() error {
+	if err := t.to.Truncate(0); err != nil {
+		return err
+	}
+	return t.to.backend.store.Take(t.to.draft.Size, true, func() error { return nil })
+}
+
+// startCopying takes the room that the data needs, and says what the draft holds.
+func (t transfer) startCopying() (copier.Contents, error) {
+	contents := copier.Empty
+	left, err := t.to.size()
+	if err != nil {
+		return contents, err
+	}
+	if left > 0 {
+		contents = copier.Unknown
+		t.job.Warn(copier.ReasonCompared, "The copy compares all of the volume, because the driver was restarted.")
+	}
+	data, err := t.from.dataSize(t.size)
+	if err == nil {
+		err = t.to.expect(data)
+	}
+	if err == nil {
+		err = t.to.Extend(t.size)
+	}
+	return contents, err
+}
+
+func (t transfer) linkAside(ctx context.Context, contents copier.Contents) (instant time.Time, err error) {
+	t.warnUntracked("The volume shares its blocks until it is copied. Room for its writes is held, but another program could fill the disk.")
+	// A file with no name ends its sharing when the driver is killed, as the promise of room does.
+	aside, err := os.OpenFile(t.to.draft.Dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+	if err != nil {
+		return instant, err
+	}
+	// Truncating ends the sharing now. After a mere close, xfs would do it in the background.
+	defer func() { err = errors.Join(err, aside.Truncate(0), aside.Close()) }()
+	if err := overwriteInPlace(aside); err != nil {
+		return instant, err
+	}
+	bypassCache(aside)
+	if instant, err = t.from.linkAtOnce(ctx, aside); err != nil {
+		return instant, err
+	}
+	_, err = copier.New(plain{aside}, t.to, contents, t.job).Finish(ctx)
+	return instant, err
 }

@@ -82,7 +82,7 @@ func (b *Backend) Release(v *store.Entry) error {
 			return fmt.Errorf("%w: mounted at %q", store.ErrInUse, found[0].Mountpoint)
 		}
 	}
-	if err := d.Detach(); err != nil {
+	if err := detach(v, d); err != nil {
 		return inUseIfBusy(err)
 	}
 	if d, ok, err = attached(v); ok {

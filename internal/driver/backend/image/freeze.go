@@ -5,75 +5,87 @@ package image
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/host/freeze"
 	"github.com/stowage/stowage/internal/host/loop"
 	"github.com/stowage/stowage/internal/host/mounts"
 )
 
-const (
-	freezeRequest = 0xc0045877 // FIFREEZE
-	thawRequest   = 0xc0045878 // FITHAW
-)
-
-// marker exists while we may have the volume frozen. It tells a driver that starts after a crash
-// what to thaw, and what a backup tool has frozen and must be left so. A reboot thaws
-// everything, so it need not be durable.
+// marker exists while we may have the volume frozen.
 func marker(v *store.Entry) string { return filepath.Join(v.Dir, "frozen") }
 
-// freeze brings the volume's file up to date, and blocks writes to its filesystem until Thaw.
-func freeze(v *store.Entry, d loop.Device) error {
-	if v.Block {
-		return d.Flush()
-	}
-	return withFilesystem(v, d, func(fd int) error {
-		if err := os.WriteFile(marker(v), nil, 0o600); err != nil {
-			return err
-		}
-		err := unix.IoctlSetInt(fd, freezeRequest, 0)
-		if errors.Is(err, unix.EBUSY) {
-			return os.Remove(marker(v))
-		}
-		return os.NewSyscallError("freeze", err)
-	})
-}
+// Thaw ends a freeze that outlived its guardian.
+func (*Backend) Thaw(v *store.Entry) error { return thaw(v) }
 
-// Thaw undoes freeze, also that of an earlier process.
-func (*Backend) Thaw(v *store.Entry) error {
-	if _, err := os.Lstat(marker(v)); errors.Is(err, fs.ErrNotExist) {
+func thaw(v *store.Entry) error {
+	if !freeze.Marked(marker(v)) {
 		return nil
 	}
+	var dir *os.File
 	d, ok, err := ours(v)
 	if ok {
-		err = withFilesystem(v, d, func(fd int) error {
-			// EINVAL means that it is not frozen.
-			if err := unix.IoctlSetInt(fd, thawRequest, 0); !errors.Is(err, unix.EINVAL) {
-				return os.NewSyscallError("thaw", err)
-			}
-			return nil
-		})
+		dir, err = mountedDirectory(v, d)
 	}
 	if err != nil {
 		return err
 	}
-	return os.Remove(marker(v))
+	if dir == nil {
+		return freeze.Thaw(nil, marker(v))
+	}
+	return errors.Join(freeze.Thaw(dir, marker(v)), dir.Close())
 }
 
-// withFilesystem calls use with a directory of the device's filesystem, if the kernel has that mounted.
-func withFilesystem(v *store.Entry, d loop.Device, use func(fd int) error) error {
+// holdFilesystem freezes the device's filesystem, if it is mounted. release returns for how long it was frozen.
+func holdFilesystem(v *store.Entry, d loop.Device) (release func() (time.Duration, error), _ error) {
+	// A freeze of ours that is still in place would pass for someone else's, and never end.
+	if err := thaw(v); err != nil {
+		return nil, err
+	}
+	dir, err := mountedDirectory(v, d)
+	if dir == nil {
+		return holdNothing, err
+	}
+	frozen, err := freeze.Freeze(dir, marker(v))
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return func() (time.Duration, error) {
+		length, err := frozen.Thaw()
+		return length, errors.Join(err, dir.Close())
+	}, nil
+}
+
+// holdDevice is the nearest that a raw device has to a freeze: one pause after another, with a few requests slipping in between.
+func holdDevice(d loop.Device) (release func() (time.Duration, error)) {
+	var released atomic.Bool
+	start, ended := time.Now(), make(chan error, 1)
+	go func() { ended <- d.Pause(func() bool { return !released.Load() }) }()
+	return func() (time.Duration, error) {
+		released.Store(true)
+		err := <-ended
+		return time.Since(start), err
+	}
+}
+
+func holdNothing() (time.Duration, error) { return 0, nil }
+
+// mountedDirectory opens a directory of the device's filesystem. It returns nil if the kernel does not have that mounted.
+func mountedDirectory(v *store.Entry, d loop.Device) (*os.File, error) {
 	if claimed, err := d.Claimed(); err != nil || !claimed {
-		return err
+		return nil, err
 	}
 	fd, err := openFilesystem(v, d)
 	if err != nil {
-		return fmt.Errorf("open the filesystem on %s: %w", d.Path(), err)
+		return nil, fmt.Errorf("open the filesystem on %s: %w", d.Path(), err)
 	}
-	return errors.Join(use(fd), unix.Close(fd))
+	return os.NewFile(uintptr(fd), d.Path()), nil
 }
 
 const openDirectory = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC | unix.O_NOFOLLOW

@@ -35,7 +35,7 @@ func (b *Backend) Stage(v *store.Entry, path string, options []string) (err erro
 	}
 	if !ok {
 		err := withImage(v.Image(), os.O_RDWR, func(f *os.File) (err error) {
-			d, err = loop.Attach(f, v.SectorSize)
+			d, err = attach(v, f)
 			return err
 		})
 		if err != nil {
@@ -46,7 +46,7 @@ func (b *Backend) Stage(v *store.Entry, path string, options []string) (err erro
 		err = b.mount(v, d, path, parsed)
 	}
 	if err != nil && !ok {
-		return errors.Join(err, d.Detach())
+		return errors.Join(err, detach(v, d))
 	}
 	return err
 }
