@@ -40,7 +40,10 @@ func TestAReservationHoldsOnAFullDisk(t *testing.T) {
 	for _, c := range []struct {
 		host, filesystem string
 		disk, size       int64
-	}{{"ext4", "ext4", 200 * mib, 48 * mib}, {"xfs", "ext4", 320 * mib, 48 * mib}, {"btrfs", "ext4", 400 * mib, 48 * mib}, {"ext4", "xfs", 600 * mib, 300 * mib}} {
+	}{
+		{"ext4", "ext4", 200 * mib, 48 * mib}, {"xfs", "ext4", 320 * mib, 48 * mib},
+		{"btrfs", "ext4", 400 * mib, 48 * mib}, {"ext4", "xfs", 600 * mib, 300 * mib},
+	} {
 		t.Run(c.filesystem+" on "+c.host, func(t *testing.T) {
 			t.Parallel()
 			if _, err := exec.LookPath("mkfs.btrfs"); c.host == "btrfs" && err != nil {
@@ -91,6 +94,47 @@ func TestAReservationHoldsOnAFullDisk(t *testing.T) {
 	}
 }
 
+func TestACopyNeverTakesTheRoomOfItsReservedSource(t *testing.T) {
+	t.Parallel()
+	const size = 64 * mib
+	// begin fills a volume, leaves the pool so much room, and stops a clone of it half way.
+	begin := func(t *testing.T, host string, room int64, adjust func(*exec.Cmd)) (v, clone *volume, g *gate, done <-chan error) {
+		r := newRig(t, driver.ModeLoop).onDisk(host, 512*mib, 512)
+		p := r.startProcess(adjust)
+		v = r.claim("data", "block", size)
+		write(t, v.up(), random(size))
+		must.Do(t, r.claim("ballast", "block", (r.freeBytes()-room)/mib*mib).create())
+		clone, g = r.claim("clone", "block", size).cloning(v.id), newGate(t, p)
+		g.stopAtRead(v, after(midway))
+		return v, clone, g, inBackground(clone.create)
+	}
+	for _, host := range []string{"xfs", "btrfs"} {
+		t.Run("another program fills the disk, on "+host, func(t *testing.T) {
+			t.Parallel()
+			v, clone, g, done := begin(t, host, size+16*mib, nil)
+			g.await(done)
+			exhaust(t, v.path("host"))
+			data := random(size)
+			write(t, v.place(), data)
+			must.Do(t, os.Remove(v.path("host", "hog")))
+			command(t, "sync", "-f", v.path("host"))
+			g.open()
+			must.Do(t, <-done)
+			wantContents(t, clone.up(), data)
+		})
+	}
+	t.Run("without tracking or room for overwrites, it does not share", func(t *testing.T) {
+		t.Parallel()
+		v, _, g, done := begin(t, "xfs", size+16*mib, withoutBPF)
+		g.await(done)
+		if v.sharesBlocks() {
+			t.Error("it shares blocks")
+		}
+		g.open()
+		must.Do(t, <-done)
+	})
+}
+
 func TestAHoleInAReservationIsFilledAgain(t *testing.T) {
 	t.Parallel()
 	v, data := start(t, driver.ModeLoop).claim("data", "block", 16*mib), random(mib)
@@ -111,7 +155,8 @@ func TestCapacityIsHonest(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, driver.ModeLoop).onDisk("ext4", 200*mib, 512).start()
 	room := func(node string) int64 {
-		response, err := r.GetCapacity(t.Context(), &csi.GetCapacityRequest{AccessibleTopology: &csi.Topology{Segments: map[string]string{driver.TopologyKey: node}}})
+		topology := &csi.Topology{Segments: map[string]string{driver.TopologyKey: node}}
+		response, err := r.GetCapacity(t.Context(), &csi.GetCapacityRequest{AccessibleTopology: topology})
 		must.Do(t, err)
 		return response.GetMaximumVolumeSize().GetValue()
 	}

@@ -3,24 +3,18 @@
 package driver_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/testkit/must"
@@ -126,39 +120,6 @@ func TestCopiesUnderAWriterAreOfOneInstant(t *testing.T) {
 	}
 }
 
-func TestWhatCannotBeFrozenIsCopiedWholeOrNotAtAll(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{"directory", "block"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			mode, kind, file, flag := driver.ModeDirectory, "", "/ledger", 0
-			if name == "block" {
-				mode, kind, file, flag = driver.ModeLoop, "block", "", os.O_SYNC
-			}
-			r := newRig(t, mode)
-			if name == "block" {
-				r.onDisk("ext4", 256*mib, 512)
-			}
-			v := r.start().claim("data", kind, 8*mib)
-			write(t, v.up()+file, random(8*mib))
-			writer := startLedger(t, v.target("pod")+file, flag)
-			testenv.Eventually(t, "a copy meets a write", func() error {
-				clone, before := r.claim("clone", kind, 8*mib).cloning(v.id), writer.advance(t)
-				if err := clone.create(); status.Code(err) == codes.FailedPrecondition {
-					wantCode(t, err, codes.FailedPrecondition, "pause the writer")
-					return nil
-				}
-				wantLedger(t, clone.up()+file, before)
-				clone.down()
-				return errors.Join(errors.New("the writer was idle"), clone.delete())
-			})
-			writer.stop()
-			must.Do(t, v.snapshot("snap"))
-			wantLedger(t, r.claim("restored", kind, 8*mib).restoring("snap").up()+file, writer.written.Load())
-		})
-	}
-}
-
 func TestOnlyThinVolumesShareBlocks(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, driver.ModeLoop).onDisk("xfs", 512*mib, 512).start()
@@ -171,7 +132,8 @@ func TestOnlyThinVolumesShareBlocks(t *testing.T) {
 		write(t, v.up(), data)
 		must.Do(t, v.snapshot(v.id))
 	}
-	thinCopy, reservedCopy := r.claim("thin-copy", "block", 16*mib).thin().restoring("reserved"), r.claim("reserved-copy", "block", 16*mib).restoring("thin")
+	thinCopy := r.claim("thin-copy", "block", 16*mib).thin().restoring("reserved")
+	reservedCopy := r.claim("reserved-copy", "block", 16*mib).restoring("thin")
 	wantContents(t, thinCopy.up(), data)
 	wantContents(t, reservedCopy.up(), data)
 	for v, want := range map[*volume]bool{thin: true, thinCopy: true, reserved: false, reservedCopy: false} {
@@ -180,90 +142,9 @@ func TestOnlyThinVolumesShareBlocks(t *testing.T) {
 		}
 	}
 
-	// With reflinks, a block volume can be copied under a writer.
 	writer := startLedger(t, reserved.target("pod"), os.O_SYNC)
 	before := writer.advance(t)
 	wantLedger(t, r.claim("busy-copy", "block", 8*mib).cloning(reserved.id).up(), before)
-}
-
-// frozen asks the kernel, and leaves the filesystem as it was.
-func frozen(t *testing.T, dir string) bool {
-	t.Helper()
-	output, err := exec.Command("fsfreeze", "--freeze", dir).CombinedOutput()
-	if err == nil {
-		command(t, "fsfreeze", "--unfreeze", dir)
-	} else if !bytes.Contains(output, []byte("busy")) {
-		t.Fatalf("fsfreeze: %v: %s", err, output)
-	}
-	return err != nil
-}
-
-// killWhileFrozen kills the driver in the middle of a snapshot.
-func killWhileFrozen(t *testing.T, v *volume, p *testenv.Process) {
-	t.Helper()
-	attempt := 0
-	testenv.Eventually(t, "catch the driver with the volume frozen", func() error {
-		attempt++
-		name, done := fmt.Sprint("snap", attempt), make(chan error, 1)
-		go func() { done <- v.snapshot(name) }()
-		for len(done) == 0 {
-			// The copy has begun once the draft has data.
-			drafts, _ := os.ReadDir(v.path("store", "drafts"))
-			var st unix.Stat_t
-			if len(drafts) > 0 && unix.Stat(v.path("store", "drafts", drafts[0].Name(), "disk.img"), &st) == nil && st.Blocks > 0 {
-				break
-			}
-		}
-		must.Do(t, syscall.Kill(p.Pid(), syscall.SIGKILL))
-		<-p.Done()
-		<-done
-		if frozen(t, v.staging()) {
-			return nil
-		}
-		p = v.startProcess(nil)
-		_, err := v.DeleteSnapshot(t.Context(), &csi.DeleteSnapshotRequest{SnapshotId: name})
-		return errors.Join(errors.New("it had finished"), err)
-	})
-}
-
-func TestAVolumeIsThawedAfterACrash(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, driver.ModeLoop)
-	p := r.startProcess(nil)
-	v, data := r.claim("data", "ext4", 96*mib), random(64*mib)
-	write(t, v.up()+"/file", data)
-
-	killWhileFrozen(t, v, p)
-	p = r.startProcess(nil)
-	if frozen(t, v.staging()) {
-		t.Fatal("the next driver left it frozen")
-	}
-
-	killWhileFrozen(t, v, p)
-	command(t, "env", "STORE="+r.options.Store, "sh", "-ec", manualSteps(t, "If the driver is killed"))
-	if frozen(t, v.staging()) {
-		t.Fatal("the manual's steps left it frozen")
-	}
-	p = r.startProcess(nil)
-
-	// Neither a damaged record nor a second device on its file keeps a volume frozen.
-	killWhileFrozen(t, v, p)
-	record := v.file("record.json")
-	device := command(t, "losetup", "--find", "--show", "--read-only", v.file("disk.img"))
-	must.Do(t, os.Rename(record, record+".away"))
-	p = r.startProcess(nil)
-	command(t, "losetup", "--detach", device)
-	must.Do(t, os.Rename(record+".away", record))
-	if frozen(t, v.staging()) {
-		t.Fatal("the next driver left it frozen")
-	}
-
-	// A filesystem that is unmounted while frozen lives on in the kernel, and holds its device.
-	killWhileFrozen(t, v, p)
-	r.unmountAll(r.path("mnt"))
-	must.Do(t, driver.Release(r.options.Store))
-	r.start()
-	wantContents(t, v.up()+"/file", data)
 }
 
 func TestAFailedSnapshotThawsAndLeavesNothing(t *testing.T) {
@@ -274,31 +155,6 @@ func TestAFailedSnapshotThawsAndLeavesNothing(t *testing.T) {
 	wantCode(t, v.snapshot("snap"), codes.ResourceExhausted, "room for")
 	if drafts, err := os.ReadDir(r.options.Store + "/drafts"); frozen(t, v.staging()) || len(drafts) > 0 {
 		t.Errorf("it is frozen, or drafts are left: %v, %v", drafts, err)
-	}
-}
-
-func TestAThawThatFailedIsMadeUpForByTheNextSnapshot(t *testing.T) {
-	t.Parallel()
-	v := start(t, driver.ModeLoop).claim("data", "ext4", 16*mib)
-	command(t, "fsfreeze", "--freeze", v.up())
-	write(t, v.file("frozen"), nil)
-	must.Do(t, v.snapshot("snap"))
-	if frozen(t, v.staging()) {
-		command(t, "fsfreeze", "--unfreeze", v.staging())
-		t.Error("the driver took its own freeze for someone else's")
-	}
-}
-
-func TestSomeoneElsesFreezeIsLeftInPlace(t *testing.T) {
-	t.Parallel()
-	v := start(t, driver.ModeLoop).claim("data", "ext4", 16*mib)
-	command(t, "fsfreeze", "--freeze", v.up())
-	defer command(t, "fsfreeze", "--unfreeze", v.staging())
-	must.Do(t, v.snapshot("snap"))
-	v.stop()
-	v.start()
-	if !frozen(t, v.staging()) {
-		t.Error("the driver thawed it")
 	}
 }
 

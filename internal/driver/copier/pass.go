@@ -92,6 +92,7 @@ func (p *pass) walk(ranges []Range) error {
 			return err
 		}
 	}
+	p.reporter.Progress(p.done, p.total)
 	for _, r := range ranges {
 		if err := p.split(r, p.data, p.hole); err != nil {
 			return err
