@@ -108,19 +108,5 @@ func openFilesystem(v *store.Entry, d loop.Device) (int, error) {
 		_ = unix.Close(fd)
 	}
 	// It is mounted in another namespace, or was unmounted while frozen, which keeps it alive.
-	// A mount that is attached nowhere reaches the same filesystem, and ends with its descriptor.
-	config, err := unix.Fsopen(v.Filesystem, unix.FSOPEN_CLOEXEC)
-	if err != nil {
-		return -1, err
-	}
-	defer func() { _ = unix.Close(config) }()
-	if err := errors.Join(unix.FsconfigSetString(config, "source", d.Path()), unix.FsconfigCreate(config)); err != nil {
-		return -1, err
-	}
-	mount, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	defer func() { _ = unix.Close(mount) }()
-	return unix.Openat(mount, ".", openDirectory, 0)
+	return mounts.OpenDetached(d.Path(), v.Filesystem)
 }
