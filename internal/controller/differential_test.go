@@ -29,6 +29,7 @@ import (
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
 var (
@@ -55,12 +56,12 @@ func TestStowageDoesWhatKubeControllerManagerDoes(t *testing.T) {
 
 func playSideBySide(t *testing.T, seed uint64, cases int) {
 	ours, theirs := newSide(t), newSide(t)
-	run(t, ours.recording, controller.Options{SyncPeriod: never})
+	ours.RunController(ours.recording, controller.Options{SyncPeriod: never})
 	theirs.StartControllerManager(t, "--kubeconfig="+theirs.WriteKubeconfig(t, theirs.recording),
 		"--kube-api-qps=10000", "--kube-api-burst=10000", "--pvclaimbinder-sync-period=1s",
 		"--controllers=persistentvolume-binder,persistentvolume-expander,pvc-protection,pv-protection,ephemeral-volume")
 
-	tmp := underTmp(t)
+	tmp := ours.UnderTmp()
 	scenarios := make([]*scenario, cases)
 	for i := range scenarios {
 		seed := seed + uint64(i)
@@ -107,7 +108,7 @@ func playSideBySide(t *testing.T, seed uint64, cases int) {
 
 // side is one of the two clusters.
 type side struct {
-	scope
+	*testworld.World
 	// recording is the controller's way in. Events end there, to spare the API server.
 	recording *rest.Config
 	events    *eventLog
@@ -116,9 +117,9 @@ type side struct {
 func newSide(t *testing.T) *side {
 	// Without this plugin, it is up to the controllers to add the finalizers.
 	c := testcluster.Start(t, testcluster.Options{APIServerArgs: []string{"--disable-admission-plugins=StorageObjectInUseProtection"}})
-	s := &side{scope: scope{c, t, "pacing"}, events: newEventLog()}
-	s.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.name}})
-	s.recording = s.through(s.events.intercept)
+	s := &side{World: &testworld.World{T: t, Cluster: c, ID: "pacing"}, events: newEventLog()}
+	s.Create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.ID}})
+	s.recording = s.Through(s.events.intercept)
 	return s
 }
 
@@ -126,20 +127,20 @@ func (s *side) apply(changes []change) {
 	var group errgroup.Group
 	group.SetLimit(16)
 	for _, c := range changes {
-		group.Go(func() error { return c.apply(s.t.Context(), s.Client) })
+		group.Go(func() error { return c.apply(s.Context(), s.Client) })
 	}
-	must.Do(s.t, group.Wait())
+	must.Do(s, group.Wait())
 }
 
 // awaitResync returns when kube-controller-manager has looked at every claim again,
 // since only then does it give a late volume to one that waits.
 func (s *side) awaitResync() {
 	for _, name := range []string{"first", "second"} {
-		claim, volume := s.claim(name), s.volume(name)
-		s.create(claim)
-		s.awaitThat(claim, func() bool { return len(claim.Finalizers) > 0 })
-		s.create(volume)
-		s.awaitPhase(claim, "Bound")
+		claim, volume := s.NewClaim(name), s.NewVolume(name)
+		s.Create(claim)
+		s.Until(claim, "a change of the claim", func() bool { return len(claim.Finalizers) > 0 })
+		s.Create(volume)
+		s.InPhase(claim, "Bound")
 	}
 }
 
@@ -154,7 +155,7 @@ func (s *side) snapshot(ctx context.Context) (now snapshot, err error) {
 	for _, list := range []client.ObjectList{&now.classes, &now.pods, &now.claims, &now.volumes} {
 		err = errors.Join(err, s.Client.List(ctx, list, client.InNamespace(metav1.NamespaceDefault)))
 	}
-	now.volumes.Items = slices.DeleteFunc(now.volumes.Items, func(v pv) bool { return strings.HasPrefix(v.Name, s.name) })
+	now.volumes.Items = slices.DeleteFunc(now.volumes.Items, func(v pv) bool { return strings.HasPrefix(v.Name, s.ID) })
 	return now, err
 }
 

@@ -14,13 +14,14 @@ import (
 
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
 // electing gives a lease that never expires during a test.
-func (s scope) electing() controller.Options {
+func electing(w *testworld.World) controller.Options {
 	return controller.Options{
 		Controllers:    []string{binderOnly},
-		LeaderElection: controller.LeaderElection{Enabled: true, Namespace: s.name, LeaseDuration: time.Hour, RenewDeadline: time.Minute},
+		LeaderElection: controller.LeaderElection{Enabled: true, Namespace: w.ID, LeaseDuration: time.Hour, RenewDeadline: time.Minute},
 	}
 }
 
@@ -30,55 +31,55 @@ func TestACleanStopHandsOverAtTheStandbysNextTry(t *testing.T) {
 	if longest := time.Duration((1 + leaderelection.JitterFactor) * float64(controller.DefaultRetryPeriod)); longest > 1500*time.Millisecond {
 		t.Errorf("a standby may sleep for %s, which leaves no time to take over within 2 s", longest)
 	}
-	s := newScope(t)
-	stopLeader := run(t, s.Config, s.electing())
-	s.bindPair("first")
+	w := testworld.New(t)
+	stopLeader := w.RunController(w.Config, electing(w))
+	w.BindPair("first")
 
 	var tries, writes atomic.Int32
-	run(t, s.through(func(_ http.ResponseWriter, request *http.Request) bool {
+	w.RunController(w.Through(func(_ http.ResponseWriter, request *http.Request) bool {
 		if isLease(request) && request.Method == http.MethodGet {
 			tries.Add(1)
-		} else if s.writes(request) {
+		} else if w.Writes(request) {
 			writes.Add(1)
 		}
 		return false
-	}), s.electing())
-	testenv.Eventually(t, "the standby to try", func() error { return atLeast(tries.Load(), 1) })
-	s.bindPair("second")
+	}), electing(w))
+	testenv.Eventually(t, "the standby to try", func() error { return testworld.AtLeast(tries.Load(), 1) })
+	w.BindPair("second")
 	if writes.Load() > 0 {
 		t.Error("the standby wrote")
 	}
 
 	stopLeader()
 	before := tries.Load()
-	s.bindPair("third")
+	w.BindPair("third")
 	if more := tries.Load() - before; more > 1 {
 		t.Errorf("the standby needed %d tries", more)
 	}
 }
 
 func TestALeaderThatLosesItsLeaseStopsWriting(t *testing.T) {
-	s := newScope(t)
+	w := testworld.New(t)
 	var reads, writes atomic.Int32
-	stop := run(t, s.through(func(_ http.ResponseWriter, request *http.Request) bool {
+	stop := w.RunController(w.Through(func(_ http.ResponseWriter, request *http.Request) bool {
 		if isLease(request) && request.Method == http.MethodGet {
 			reads.Add(1)
-		} else if s.writes(request) {
+		} else if w.Writes(request) {
 			writes.Add(1)
 		}
 		return false
-	}), s.electing())
-	s.bindPair("first")
+	}), electing(w))
+	w.BindPair("first")
 
 	awaitReads := func(n int32) {
 		want := reads.Load() + n
-		testenv.Eventually(t, "the leader to read the lease", func() error { return atLeast(reads.Load(), want) })
+		testenv.Eventually(t, "the leader to read the lease", func() error { return testworld.AtLeast(reads.Load(), want) })
 	}
-	s.patch(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: "stowage-controller"}}, `{"spec":{"holderIdentity":"another"}}`)
+	w.Patch(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: w.ID, Name: "stowage-controller"}}, `{"spec":{"holderIdentity":"another"}}`)
 	awaitReads(2)
 	// The elector itself would go on until its renew deadline, a minute from now.
 	before := writes.Load()
-	s.create(s.claim("second"), s.volume("second"))
+	w.Create(w.NewClaim("second"), w.NewVolume("second"))
 	awaitReads(1)
 	stop()
 	if after := writes.Load(); after != before {
@@ -87,13 +88,13 @@ func TestALeaderThatLosesItsLeaseStopsWriting(t *testing.T) {
 }
 
 func TestALeaderThatCannotRenewEndsWithAnError(t *testing.T) {
-	s := newScope(t)
-	options := s.electing()
+	w := testworld.New(t)
+	options := electing(w)
 	options.LeaderElection.RenewDeadline, options.LeaderElection.RetryPeriod = 500*time.Millisecond, 50*time.Millisecond
-	err := controller.Run(t.Context(), s.through(func(w http.ResponseWriter, request *http.Request) bool {
+	err := controller.Run(t.Context(), w.Through(func(out http.ResponseWriter, request *http.Request) bool {
 		refused := isLease(request) && request.Method == http.MethodPut
 		if refused {
-			w.WriteHeader(http.StatusServiceUnavailable)
+			out.WriteHeader(http.StatusServiceUnavailable)
 		}
 		return refused
 	}), options)
@@ -103,10 +104,10 @@ func TestALeaderThatCannotRenewEndsWithAnError(t *testing.T) {
 }
 
 func TestReplicasSayWhoLeadsAndACleanStopIsNoLostElection(t *testing.T) {
-	s := newScope(t)
+	w := testworld.New(t)
 	start := func(says string) *testenv.Process {
-		p := testenv.Start(t, testenv.Binary(t), "controller", "--kubeconfig="+s.Kubeconfig, "--controllers="+binderOnly, "--leader-elect-resource-namespace="+s.name)
-		testenv.Eventually(t, says, func() error { return atLeast(int32(strings.Count(p.Output(), says)), 1) })
+		p := testenv.Start(t, testenv.Binary(t), "controller", "--kubeconfig="+w.Kubeconfig, "--controllers="+binderOnly, "--leader-elect-resource-namespace="+w.ID)
+		testenv.Eventually(t, says, func() error { return testworld.AtLeast(int32(strings.Count(p.Output(), says)), 1) })
 		return p
 	}
 	leader := start("msg=leading")

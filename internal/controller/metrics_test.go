@@ -15,11 +15,12 @@ import (
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
 func TestMetricsBeyondLoopbackNeedPermission(t *testing.T) {
-	s := newScope(t)
-	server, err := controller.MetricsServer(s.Config, ":8443")
+	w := testworld.New(t)
+	server, err := controller.MetricsServer(w.Config, ":8443")
 	must.Do(t, err)
 	if !server.SecureServing {
 		t.Error("tokens would travel in the clear")
@@ -30,15 +31,15 @@ func TestMetricsBeyondLoopbackNeedPermission(t *testing.T) {
 	must.Do(t, err)
 
 	tokenOf := func(name string) string {
-		account, request := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: name}}, &authenticationv1.TokenRequest{}
-		s.create(account)
-		must.Do(t, s.Client.SubResource("token").Create(t.Context(), account, request))
+		account, request := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: w.ID, Name: name}}, &authenticationv1.TokenRequest{}
+		w.Create(account)
+		must.Do(t, w.Client.SubResource("token").Create(t.Context(), account, request))
 		return request.Status.Token
 	}
-	s.create(&rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: s.name},
+	w.Create(&rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: w.ID},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:monitoring"},
-		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: s.name, Name: "scraper"}},
+		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: w.ID, Name: "scraper"}},
 	})
 	for token, want := range map[string]int{
 		"": http.StatusUnauthorized, "made-up": http.StatusUnauthorized, tokenOf("bystander"): http.StatusForbidden, tokenOf("scraper"): http.StatusOK,

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
 const (
@@ -161,7 +163,7 @@ func (s *scenario) reserved(claim, except string) bool {
 }
 
 func (s *scenario) createVolume() *change {
-	v := newVolume(s.volumeName(), pick(s, s.className(), s.className(), s.className(), s.className(), "", defaultClass))
+	v := testworld.Volume(s.volumeName(), pick(s, s.className(), s.className(), s.className(), s.className(), "", defaultClass))
 	if named(s.volumes, v.Name) != nil || s.contested(v.Name) {
 		return nil
 	}
@@ -170,7 +172,7 @@ func (s *scenario) createVolume() *change {
 	if v.Spec.StorageClassName != s.className() || s.oneIn(10) {
 		v.Annotations[corev1.BetaStorageClassAnnotation], v.Spec.StorageClassName = v.Spec.StorageClassName, pick(s, "", v.Spec.StorageClassName)
 	}
-	v.Spec.Capacity = storage(fmt.Sprintf(pick(s, "100%dM", "102%dMi", "200%dM", "300%d000Ki", "2%de8"), (s.made+3)%10))
+	v.Spec.Capacity = testworld.Storage(fmt.Sprintf(pick(s, "100%dM", "102%dMi", "200%dM", "300%d000Ki", "2%de8"), (s.made+3)%10))
 	v.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany}[:pick(s, 1, 1, 2, 3)]
 	v.Spec.PersistentVolumeReclaimPolicy = pick(s, corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete)
 	if s.oneIn(8) {
@@ -221,11 +223,11 @@ func (s *scenario) chooseSource(v *pv) {
 }
 
 func (s *scenario) createClaim() *change {
-	c := newClaim(metav1.NamespaceDefault, s.claimName(), s.className())
+	c := testworld.Claim(metav1.NamespaceDefault, s.claimName(), s.className())
 	if named(s.claims, c.Name) != nil {
 		return nil
 	}
-	c.Spec.Resources.Requests = storage(pick(s, "1G", "1G", "1Gi", "1000Mi", "1.5Gi", "2500M"))
+	c.Spec.Resources.Requests = testworld.Storage(pick(s, "1G", "1G", "1Gi", "1000Mi", "1.5Gi", "2500M"))
 	c.Spec.AccessModes[0] = pick(s, corev1.ReadWriteOnce, corev1.ReadWriteOnce, corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany)
 	switch s.random.IntN(8) {
 	case 0:
@@ -251,7 +253,7 @@ func (s *scenario) createClaim() *change {
 	}
 	if pod := strings.TrimSuffix(c.Name, "-data"); s.oneIn(8) && named(s.pods, pod) == nil && !s.recycles {
 		template := &corev1.PersistentVolumeClaimTemplate{ObjectMeta: metav1.ObjectMeta{Annotations: c.Annotations}, Spec: c.Spec}
-		return new(create(newPod(c.Namespace, pod, "node", corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: template}})))
+		return new(create(testworld.Pod(c.Namespace, pod, "node", corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: template}})))
 	}
 	return new(create(c))
 }
@@ -306,7 +308,7 @@ func (s *scenario) togglePod() *change {
 		return new(remove(s.pods[0]))
 	}
 	if c := named(s.claims, s.claimName()); c != nil && !s.recycles {
-		return new(create(newPod(c.Namespace, s.id+"-user", pick(s, "node", "node", ""), using(c.Name))))
+		return new(create(testworld.Pod(c.Namespace, s.id+"-user", pick(s, "node", "node", ""), testworld.Using(c.Name))))
 	}
 	return nil
 }

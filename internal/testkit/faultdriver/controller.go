@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 type controllerService struct {
@@ -84,7 +85,7 @@ func (s controllerService) findOrMake(req *csi.CreateVolumeRequest) (*Disk, erro
 			zones = append(zones, topology.GetSegments()[TopologyKey])
 		}
 	}
-	i := slices.IndexFunc(zones, func(zone string) bool { return d.free(zone) >= bytes })
+	i := slices.IndexFunc(zones, func(zone string) bool { return d.opts.Thin || d.free(zone) >= bytes })
 	if i < 0 {
 		return nil, status.Errorf(codes.ResourceExhausted, "no room in zones %q", zones)
 	}
@@ -144,7 +145,11 @@ func (s controllerService) ListVolumes(_ context.Context, req *csi.ListVolumesRe
 }
 
 func (s controllerService) GetCapacity(_ context.Context, req *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
-	return &csi.GetCapacityResponse{AvailableCapacity: s.d.free(req.GetAccessibleTopology().GetSegments()[TopologyKey])}, nil
+	room := &csi.GetCapacityResponse{AvailableCapacity: s.d.free(req.GetAccessibleTopology().GetSegments()[TopologyKey])}
+	if s.d.opts.Thin {
+		room.MaximumVolumeSize = wrapperspb.Int64(s.d.opts.MaxBytes)
+	}
+	return room, nil
 }
 
 func (s controllerService) ControllerExpandVolume(_ context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {

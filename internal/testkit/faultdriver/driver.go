@@ -40,6 +40,8 @@ type Options struct {
 	NodeExpansion bool
 	// MaxBytes, if set, makes larger sizes OutOfRange.
 	MaxBytes int64
+	// Thin makes disks whatever room is left, and reports MaxBytes as the maximum volume size.
+	Thin bool
 }
 
 // Driver is a running driver.

@@ -13,8 +13,6 @@ import (
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
-
 func fileIn(t *testing.T, dir string) string {
 	t.Helper()
 	must.Do(t, os.MkdirAll(dir, 0o700))

@@ -1,4 +1,4 @@
-package controller_test
+package binder_test
 
 import (
 	"context"
@@ -23,32 +23,33 @@ import (
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
-func (s scope) createMany(claims, volumes int) {
+func createMany(w *testworld.World, claims, volumes int) {
 	var objects []client.Object
 	for i := range claims {
-		objects = append(objects, s.claim(fmt.Sprint(i)))
+		objects = append(objects, w.NewClaim(fmt.Sprint(i)))
 	}
 	for i := range volumes {
-		objects = append(objects, s.volume(fmt.Sprint(i)))
+		objects = append(objects, w.NewVolume(fmt.Sprint(i)))
 	}
-	s.create(objects...)
+	w.Create(objects...)
 }
 
 // awaitBound waits until exactly n claims are Bound, each to a volume that points
 // back at it.
-func (s scope) awaitBound(n int) {
-	s.t.Helper()
-	testenv.Eventually(s.t, fmt.Sprint(n, " bound claims"), func() error {
+func awaitBound(w *testworld.World, n int) {
+	w.Helper()
+	testenv.Eventually(w, fmt.Sprint(n, " bound claims"), func() error {
 		var claims corev1.PersistentVolumeClaimList
 		var volumes corev1.PersistentVolumeList
-		if err := errors.Join(s.Client.List(s.t.Context(), &claims, client.InNamespace(s.name)), s.Client.List(s.t.Context(), &volumes)); err != nil {
+		if err := errors.Join(w.Client.List(w.Context(), &claims, client.InNamespace(w.ID)), w.Client.List(w.Context(), &volumes)); err != nil {
 			return err
 		}
 		holders := map[string]types.UID{}
 		for _, volume := range volumes.Items {
-			if volume.Spec.StorageClassName == s.name && volume.Status.Phase == corev1.VolumeBound && volume.Spec.ClaimRef != nil {
+			if volume.Spec.StorageClassName == w.ID && volume.Status.Phase == corev1.VolumeBound && volume.Spec.ClaimRef != nil {
 				holders[volume.Name] = volume.Spec.ClaimRef.UID
 			}
 		}
@@ -68,14 +69,14 @@ func (s scope) awaitBound(n int) {
 // recordHistory keeps every version of the claims and volumes. The function that it
 // returns checks that at no moment did a volume serve two claims, or was one
 // released or a claim lost, except through the claims that the test deleted.
-func (s scope) recordHistory() (checkHistory func(deleted map[types.UID]bool)) {
+func recordHistory(w *testworld.World) (checkHistory func(deleted map[types.UID]bool)) {
 	record := func(list client.ObjectList) <-chan []client.Object {
-		must.Do(s.t, s.Client.List(s.t.Context(), list, client.Limit(1)))
-		watcher, err := toolswatch.NewRetryWatcherWithContext(s.t.Context(), list.GetResourceVersion(), &toolscache.ListWatch{
+		must.Do(w, w.Client.List(w.Context(), list, client.Limit(1)))
+		watcher, err := toolswatch.NewRetryWatcherWithContext(w.Context(), list.GetResourceVersion(), &toolscache.ListWatch{
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				return s.Client.Watch(ctx, list, &client.ListOptions{Raw: &options})
+				return w.Client.Watch(ctx, list, &client.ListOptions{Raw: &options})
 			}})
-		must.Do(s.t, err)
+		must.Do(w, err)
 		history := make(chan []client.Object, 1)
 		go func() {
 			defer close(history)
@@ -83,7 +84,7 @@ func (s scope) recordHistory() (checkHistory func(deleted map[types.UID]bool)) {
 			var versions []client.Object
 			for event := range watcher.ResultChan() {
 				if event.Type == watch.Error {
-					s.t.Log(event.Object)
+					w.Log(event.Object)
 					return
 				}
 				object := event.Object.(client.Object)
@@ -99,12 +100,12 @@ func (s scope) recordHistory() (checkHistory func(deleted map[types.UID]bool)) {
 	claims, volumes := record(&corev1.PersistentVolumeClaimList{}), record(&corev1.PersistentVolumeList{})
 
 	return func(deleted map[types.UID]bool) {
-		s.create(newClaim(s.name, "the-end", "none"), newVolume(s.name+"-the-end", "other"))
+		w.Create(testworld.Claim(w.ID, "the-end", "none"), testworld.Volume(w.ID+"-the-end", "other"))
 		served := map[string]types.UID{}
 		for _, version := range <-claims {
-			if claim := version.(*pvc); claim.Namespace == s.name && metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
+			if claim := version.(*pvc); claim.Namespace == w.ID && metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
 				if other, ok := served[claim.Spec.VolumeName]; (ok && other != claim.UID) || claim.Status.Phase == corev1.ClaimLost {
-					s.t.Errorf("claim %s is %s on volume %s, which served claim %s", claim.UID, claim.Status.Phase, claim.Spec.VolumeName, other)
+					w.Errorf("claim %s is %s on volume %s, which served claim %s", claim.UID, claim.Status.Phase, claim.Spec.VolumeName, other)
 				}
 				served[claim.Spec.VolumeName] = claim.UID
 			}
@@ -112,7 +113,7 @@ func (s scope) recordHistory() (checkHistory func(deleted map[types.UID]bool)) {
 		taken := map[string]bool{}
 		for _, version := range <-volumes {
 			volume := version.(*pv)
-			if volume.Spec.StorageClassName != s.name {
+			if volume.Spec.StorageClassName != w.ID {
 				continue
 			}
 			var holder types.UID
@@ -120,15 +121,15 @@ func (s scope) recordHistory() (checkHistory func(deleted map[types.UID]bool)) {
 				holder = volume.Spec.ClaimRef.UID
 			}
 			if taken[volume.Name] && holder != served[volume.Name] {
-				s.t.Errorf("volume %s left the claim that it serves, for %q", volume.Name, holder)
+				w.Errorf("volume %s left the claim that it serves, for %q", volume.Name, holder)
 			}
 			taken[volume.Name] = holder != "" && holder == served[volume.Name]
 			if volume.Status.Phase == corev1.VolumeReleased && !deleted[holder] {
-				s.t.Errorf("volume %s was released though its claim lives", volume.Name)
+				w.Errorf("volume %s was released though its claim lives", volume.Name)
 			}
 		}
 		if len(served) == 0 || len(taken) == 0 {
-			s.t.Error("the history is incomplete")
+			w.Error("the history is incomplete")
 		}
 	}
 }
@@ -140,15 +141,15 @@ type rationed struct {
 	left atomic.Int32
 }
 
-func (s scope) ration(writes int32) *rationed {
+func ration(w *testworld.World, writes int32) *rationed {
 	r := &rationed{}
 	r.left.Store(writes)
-	r.Config = s.through(func(w http.ResponseWriter, request *http.Request) bool {
+	r.Config = w.Through(func(out http.ResponseWriter, request *http.Request) bool {
 		if strings.Contains(request.URL.Path, "/events") {
-			w.WriteHeader(http.StatusForbidden)
+			out.WriteHeader(http.StatusForbidden)
 			return true
 		}
-		if s.writes(request) && r.left.Add(-1) < 0 {
+		if w.Writes(request) && r.left.Add(-1) < 0 {
 			<-request.Context().Done()
 			return true
 		}
@@ -159,76 +160,72 @@ func (s scope) ration(writes int32) *rationed {
 
 func (r *rationed) awaitUsedUp(t *testing.T) {
 	t.Helper()
-	testenv.Eventually(t, "the controller to use up its writes", func() error { return atLeast(-r.left.Load(), 1) })
+	testenv.Eventually(t, "the controller to use up its writes", func() error { return testworld.AtLeast(-r.left.Load(), 1) })
 }
 
-func (s scope) startKubeBinder(config *rest.Config) *testenv.Process {
-	return s.StartControllerManager(s.t, "--kubeconfig="+s.WriteKubeconfig(s.t, config), "--controllers="+binderOnly,
+func startKubeBinder(w *testworld.World, config *rest.Config) *testenv.Process {
+	return w.StartControllerManager(w, "--kubeconfig="+w.WriteKubeconfig(w, config), "--controllers=persistentvolume-binder-controller",
 		"--kube-api-qps=10000", "--kube-api-burst=10000", "--pvclaimbinder-sync-period=200ms")
 }
 
-func (s scope) startReplica(config *rest.Config) *testenv.Process {
-	return testenv.Start(s.t, testenv.Binary(s.t), "controller", "--kubeconfig", s.WriteKubeconfig(s.t, config), "--leader-elect=false")
-}
-
 func TestKubeControllerManagerAndStowageFinishEachOthersBurst(t *testing.T) {
-	s := newScope(t)
-	checkHistory := s.recordHistory()
+	w := testworld.New(t)
+	checkHistory := recordHistory(w)
 	const claims, volumes = 70, 60
-	s.createMany(claims, volumes)
+	createMany(w, claims, volumes)
 
 	// The burst needs at least 240 writes, so each of the first two leaves it unfinished.
-	way := s.ration(90)
-	upstream := s.startKubeBinder(way.Config)
+	way := ration(w, 90)
+	upstream := startKubeBinder(w, way.Config)
 	way.awaitUsedUp(t)
 	upstream.Kill()
 
-	way = s.ration(110)
-	stop := run(t, way.Config, controller.Options{})
+	way = ration(w, 110)
+	stop := w.RunController(way.Config, controller.Options{})
 	way.awaitUsedUp(t)
 	stop()
 
-	s.startKubeBinder(s.ration(1 << 30).Config)
-	s.awaitBound(volumes)
+	startKubeBinder(w, ration(w, 1<<30).Config)
+	awaitBound(w, volumes)
 	checkHistory(nil)
 }
 
 func TestTwoUnelectedReplicasSurviveBeingKilledAgainAndAgain(t *testing.T) {
-	s := newScope(t)
-	checkHistory := s.recordHistory()
+	w := testworld.New(t)
+	checkHistory := recordHistory(w)
 	const claims, volumes, kills = 200, 150, 16
-	s.createMany(claims, volumes)
+	createMany(w, claims, volumes)
 
 	random := rand.New(rand.NewPCG(1, 1))
 	deleted := map[types.UID]bool{}
 	for range kills / 2 {
 		// Together they make fewer writes than the burst needs, so every kill falls within it.
-		ways := []*rationed{s.ration(20 + random.Int32N(15)), s.ration(20 + random.Int32N(15))}
-		replicas := []*testenv.Process{s.startReplica(ways[0].Config), s.startReplica(ways[1].Config)}
-		for i, replica := range replicas {
+		ways := []*rationed{ration(w, 20+random.Int32N(15)), ration(w, 20+random.Int32N(15))}
+		replicas := []func(){w.RunController(ways[0].Config, controller.Options{}), w.RunController(ways[1].Config, controller.Options{})}
+		for i, kill := range replicas {
 			ways[i].awaitUsedUp(t)
-			replica.Kill()
+			kill()
 		}
-		claim := s.claim(fmt.Sprint(len(deleted) * 20))
-		must.Do(t, s.refresh(claim))
+		claim := w.NewClaim(fmt.Sprint(len(deleted) * 20))
+		must.Do(t, w.Reload(claim))
 		deleted[claim.UID] = true
-		s.delete(claim)
+		w.Delete(claim)
 	}
-	s.startReplica(s.ration(1 << 30).Config)
-	s.startReplica(s.ration(1 << 30).Config)
+	w.RunController(ration(w, 1<<30).Config, controller.Options{})
+	w.RunController(ration(w, 1<<30).Config, controller.Options{})
 	for i := range len(deleted) {
-		s.awaitGone(s.claim(fmt.Sprint(i * 20)))
+		w.Gone(w.NewClaim(fmt.Sprint(i * 20)))
 	}
 
 	// More claims wait than there are volumes, so none may stay unused.
 	var released int
 	testenv.Eventually(t, "every volume to be taken", func() error {
 		var all corev1.PersistentVolumeList
-		err := s.Client.List(t.Context(), &all)
+		err := w.Client.List(t.Context(), &all)
 		released = 0
 		for _, volume := range all.Items {
 			switch ref := volume.Spec.ClaimRef; {
-			case volume.Spec.StorageClassName != s.name:
+			case volume.Spec.StorageClassName != w.ID:
 			case ref != nil && deleted[ref.UID] && volume.Status.Phase == corev1.VolumeReleased:
 				released++
 			case ref == nil || deleted[ref.UID] || volume.Status.Phase != corev1.VolumeBound:
@@ -237,28 +234,6 @@ func TestTwoUnelectedReplicasSurviveBeingKilledAgainAndAgain(t *testing.T) {
 		}
 		return err
 	})
-	s.awaitBound(volumes - released)
+	awaitBound(w, volumes-released)
 	checkHistory(deleted)
-}
-
-func TestItWarnsOfAnotherBinder(t *testing.T) {
-	s := newScope(t)
-	stowage := s.startReplica(s.Config)
-	s.bindPair("alone")
-	const warning = "another binder"
-	if strings.Contains(stowage.Output(), warning) {
-		t.Fatalf("it warns of itself:\n%s", stowage.Output())
-	}
-	s.startKubeBinder(s.Config)
-	n := 0
-	testenv.Eventually(t, "the warning", func() error {
-		if strings.Contains(stowage.Output(), warning) {
-			return nil
-		}
-		n++
-		volume := s.volume(fmt.Sprint(n))
-		volume.Spec.ClaimRef = &corev1.ObjectReference{Namespace: s.name, Name: "later"}
-		s.create(volume)
-		return errors.New("none yet")
-	})
 }

@@ -1,0 +1,16 @@
+package binder_test
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stowage/stowage/internal/testkit/testworld"
+)
+
+func TestMain(m *testing.M) { testworld.Main(m) }
+
+type (
+	pv  = corev1.PersistentVolume
+	pvc = corev1.PersistentVolumeClaim
+)
