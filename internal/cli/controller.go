@@ -54,20 +54,29 @@ Controllers:
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "kubeconfig file (default $KUBECONFIG, else the pod's service account)")
-	flags.StringSliceVar(&options.Controllers, "controllers", []string{"*"}, "controllers to run: NAME turns one on, -NAME off, and * turns on the rest")
-	flags.StringSliceVar(&unmigrated, "disable-csi-migration", nil, "in-tree plugins, such as kubernetes.io/aws-ebs, that are not handed to their CSI driver")
+	flags.StringSliceVar(&options.Controllers, "controllers", []string{"*"},
+		"controllers to run: NAME turns one on, -NAME off, and * turns on the rest")
+	flags.StringSliceVar(&unmigrated, "disable-csi-migration", nil,
+		"in-tree plugins, such as kubernetes.io/aws-ebs, that are not handed to their CSI driver")
 
 	flags.Float32Var(&options.QPS, "kube-api-qps", 0, "requests a second to the API server, over all controllers (default no limit)")
 	flags.IntVar(&options.Burst, "kube-api-burst", controller.DefaultBurst, "requests allowed at once above --kube-api-qps")
-	flags.IntVar(&options.MaxRequestsInFlight, "max-requests-in-flight", controller.DefaultMaxRequestsInFlight, "requests that may wait for the API server at once")
+	flags.IntVar(&options.MaxRequestsInFlight, "max-requests-in-flight", controller.DefaultMaxRequestsInFlight,
+		"requests that may wait for the API server at once")
 
-	flags.DurationVar(&options.SyncPeriod, "pvclaimbinder-sync-period", controller.DefaultSyncPeriod, "how often unsettled claims and volumes are looked at again; no bind waits for it")
-	flags.IntVar(&options.ExpandWorkers, "concurrent-expand-syncs", controller.DefaultExpandWorkers, "claims that the expander handles at once")
-	flags.IntVar(&options.EphemeralWorkers, "concurrent-ephemeralvolume-syncs", controller.DefaultEphemeralWorkers, "pods whose ephemeral claims are created at once")
-	flags.StringVar(&options.RecyclerImage, "recycler-image", binder.DefaultRecyclerImage, "image, with sh and find, that scrubs volumes whose policy is Recycle")
-	flags.BoolVar(&options.DisableForceDetach, "disable-force-detach-on-timeout", false, "never detach a volume that may be mounted, unless its node is tainted out of service")
+	flags.DurationVar(&options.SyncPeriod, "pvclaimbinder-sync-period", controller.DefaultSyncPeriod,
+		"how often unsettled claims and volumes are looked at again; no bind waits for it")
+	flags.IntVar(&options.ExpandWorkers, "concurrent-expand-syncs", controller.DefaultExpandWorkers,
+		"claims that the expander handles at once")
+	flags.IntVar(&options.EphemeralWorkers, "concurrent-ephemeralvolume-syncs", controller.DefaultEphemeralWorkers,
+		"pods whose ephemeral claims are created at once")
+	flags.StringVar(&options.RecyclerImage, "recycler-image", binder.DefaultRecyclerImage,
+		"image, with sh and find, that scrubs volumes whose policy is Recycle")
+	flags.BoolVar(&options.DisableForceDetach, "disable-force-detach-on-timeout", false,
+		"never detach a volume that may be mounted, unless its node is tainted out of service")
 
-	flags.StringVar(&options.MetricsAddress, "metrics-address", "", "host:port for /metrics: plain on loopback, else TLS and authorized (default off)")
+	flags.StringVar(&options.MetricsAddress, "metrics-address", "",
+		"host:port for /metrics: plain on loopback, else TLS and authorized (default off)")
 	flags.StringVar(&options.HealthAddress, "health-address", "", "host:port for /healthz and /readyz (default off)")
 
 	flags.StringVar(&lock, "leader-elect-resource-lock", "leases", "kind of lock; only leases")
@@ -79,8 +88,12 @@ Controllers:
 func addElectionFlags(flags *pflag.FlagSet, election *controller.LeaderElection) {
 	flags.BoolVar(&election.Enabled, "leader-elect", true, "work only while holding a lease, so that replicas take turns")
 	flags.StringVar(&election.Namespace, "leader-elect-resource-namespace", controller.DefaultLeaseNamespace, "namespace of the lease")
-	flags.StringVar(&election.Name, "leader-elect-resource-name", "", "name of the lease (default stowage-controller; without the binder, plus a hash of what runs)")
-	flags.DurationVar(&election.LeaseDuration, "leader-elect-lease-duration", controller.DefaultLeaseDuration, "how long a standby waits for a leader that has gone silent")
-	flags.DurationVar(&election.RenewDeadline, "leader-elect-renew-deadline", controller.DefaultRenewDeadline, "how long a leader works on without renewing the lease")
-	flags.DurationVar(&election.RetryPeriod, "leader-elect-retry-period", controller.DefaultRetryPeriod, "time between tries to take or renew the lease")
+	flags.StringVar(&election.Name, "leader-elect-resource-name", "",
+		"name of the lease (default stowage-controller; without the binder, plus a hash of what runs)")
+	flags.DurationVar(&election.LeaseDuration, "leader-elect-lease-duration", controller.DefaultLeaseDuration,
+		"how long a standby waits for a leader that has gone silent")
+	flags.DurationVar(&election.RenewDeadline, "leader-elect-renew-deadline", controller.DefaultRenewDeadline,
+		"how long a leader works on without renewing the lease")
+	flags.DurationVar(&election.RetryPeriod, "leader-elect-retry-period", controller.DefaultRetryPeriod,
+		"time between tries to take or renew the lease")
 }

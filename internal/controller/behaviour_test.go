@@ -51,8 +51,11 @@ func foreignEphemeralClaim(t *testing.T, w *testworld.World) {
 
 func expandMigrated(t *testing.T, w *testworld.World) {
 	claim, volume := w.NewClaim("data"), w.NewVolume("data")
-	volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "vol-1"}}
-	w.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: w.ID}, Provisioner: "kubernetes.io/aws-ebs", AllowVolumeExpansion: new(true)}, volume, claim)
+	volume.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+		AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "vol-1"},
+	}
+	w.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: w.ID}, Provisioner: "kubernetes.io/aws-ebs",
+		AllowVolumeExpansion: new(true)}, volume, claim)
 	w.InPhase(claim, "Bound")
 	// The API server refuses until its own cache has the class.
 	testenv.Eventually(t, "the larger request", func() error {
@@ -67,7 +70,9 @@ func expandMigrated(t *testing.T, w *testworld.World) {
 }
 
 func attributesClass(t *testing.T, w *testworld.World) {
-	class := &storagev1.VolumeAttributesClass{ObjectMeta: metav1.ObjectMeta{Name: w.ID}, DriverName: "disks.example.com", Parameters: map[string]string{"iops": "1"}}
+	class := &storagev1.VolumeAttributesClass{
+		ObjectMeta: metav1.ObjectMeta{Name: w.ID}, DriverName: "disks.example.com", Parameters: map[string]string{"iops": "1"},
+	}
 	unused, claim := class.DeepCopy(), w.NewClaim("data")
 	unused.Name, claim.Spec.VolumeAttributesClassName = w.ID+"-unused", &class.Name
 	w.Create(class, unused, claim)

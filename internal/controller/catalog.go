@@ -35,7 +35,9 @@ func catalog() []entry {
 	return []entry{
 		{binderName, "persistentvolume-binder", func(ctx context.Context, mgr manager.Manager, o Options) error {
 			return binder.Setup(ctx, mgr, binder.Options{
-				Options: binding.Options{Migration: o.Migration, ProtectClaims: o.runs(claimProtectionName), ProtectVolumes: o.runs(volumeProtectionName)},
+				Options: binding.Options{
+					Migration: o.Migration, ProtectClaims: o.runs(claimProtectionName), ProtectVolumes: o.runs(volumeProtectionName),
+				},
 				// A burst of binds leaves room for the other controllers' requests.
 				Workers:       max(1, o.MaxRequestsInFlight/2),
 				SyncPeriod:    o.SyncPeriod,
@@ -45,9 +47,10 @@ func catalog() []entry {
 		{"persistentvolume-attach-detach-controller", "attachdetach", func(ctx context.Context, mgr manager.Manager, o Options) error {
 			return attachdetach.Setup(ctx, mgr, attachdetach.Options{Migration: o.Migration, DisableForceDetach: o.DisableForceDetach})
 		}},
-		{"persistentvolume-expander-controller", "persistentvolume-expander", func(ctx context.Context, mgr manager.Manager, o Options) error {
-			return expander.Setup(ctx, mgr, expander.Options{Migration: o.Migration, Drives: o.drives, Workers: o.ExpandWorkers})
-		}},
+		{"persistentvolume-expander-controller", "persistentvolume-expander",
+			func(ctx context.Context, mgr manager.Manager, o Options) error {
+				return expander.Setup(ctx, mgr, expander.Options{Migration: o.Migration, Drives: o.drives, Workers: o.ExpandWorkers})
+			}},
 		{claimProtectionName, "pvc-protection", func(ctx context.Context, mgr manager.Manager, o Options) error {
 			return protection.SetupClaims(ctx, mgr, protection.Options{BinderAdds: o.runs(binderName)})
 		}},

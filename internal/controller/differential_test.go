@@ -82,7 +82,9 @@ func playSideBySide(t *testing.T, seed uint64, cases int) {
 		}
 		if stage == defaultClassStage {
 			changes = []change{create(&storagev1.StorageClass{
-				ObjectMeta:  metav1.ObjectMeta{Name: defaultClass, Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}},
+				ObjectMeta: metav1.ObjectMeta{
+					Name: defaultClass, Annotations: map[string]string{"storageclass.kubernetes.io/is-default-class": "true"},
+				},
 				Provisioner: "disks.example.com",
 			})}
 		}
@@ -186,10 +188,12 @@ func (now snapshot) unfinished() (err error) {
 		owed := step.Action != binding.None
 		switch object := object.(type) {
 		case *pv:
-			owed = owed || (object.DeletionTimestamp != nil && slices.Contains(object.Finalizers, protection.VolumeFinalizer) && !protection.VolumeInUse(object))
+			owed = owed || (object.DeletionTimestamp != nil && slices.Contains(object.Finalizers, protection.VolumeFinalizer) &&
+				!protection.VolumeInUse(object))
 		case *pvc:
 			claims.Insert(object.Name)
-			owed = owed || (object.DeletionTimestamp != nil && !slices.ContainsFunc(now.pods.Items, func(p corev1.Pod) bool { return protection.Holds(&p, object) }))
+			owed = owed || (object.DeletionTimestamp != nil &&
+				!slices.ContainsFunc(now.pods.Items, func(p corev1.Pod) bool { return protection.Holds(&p, object) }))
 		}
 		if owed {
 			err = fmt.Errorf("%s is not at rest: %s", object.GetName(), step.Message)
@@ -229,7 +233,9 @@ func (now snapshot) outcomes() map[string]client.Object {
 		if ref := spec.ClaimRef; ref != nil {
 			ref.ResourceVersion = ""
 		}
-		outcomes[volume.Name] = &pv{ObjectMeta: meta(volume.ObjectMeta), Spec: *spec, Status: corev1.PersistentVolumeStatus{Phase: volume.Status.Phase}}
+		outcomes[volume.Name] = &pv{
+			ObjectMeta: meta(volume.ObjectMeta), Spec: *spec, Status: corev1.PersistentVolumeStatus{Phase: volume.Status.Phase},
+		}
 	}
 	return outcomes
 }
@@ -245,7 +251,8 @@ func awaitSameState(t *testing.T, ours, theirs *side, scenarios []*scenario) (no
 		if names := differing(); t.Failed() {
 			for _, name := range names[:min(len(names), 5)] {
 				s := scenarios[slices.IndexFunc(scenarios, func(s *scenario) bool { return s.owns(name) })]
-				t.Logf("%s (-kube-controller-manager +stowage):\n%s\nafter:\n%s", name, gocmp.Diff(want[name], got[name]), strings.Join(s.story, "\n"))
+				t.Logf("%s (-kube-controller-manager +stowage):\n%s\nafter:\n%s", name,
+					gocmp.Diff(want[name], got[name]), strings.Join(s.story, "\n"))
 			}
 		}
 	}()

@@ -45,7 +45,8 @@ func (l *eventLog) intercept(w http.ResponseWriter, request *http.Request) bool 
 	if request.Method == http.MethodPatch {
 		object, _, _ := strings.Cut(path.Base(request.URL.Path), ".")
 		l.sent[object]++
-	} else if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, &event); err == nil && event.Namespace == metav1.NamespaceDefault && event.InvolvedObject.Kind != "Pod" {
+	} else if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, &event); err == nil &&
+		event.Namespace == metav1.NamespaceDefault && event.InvolvedObject.Kind != "Pod" {
 		kind := path.Join(event.Source.Component, event.InvolvedObject.Kind, event.Type, event.Reason)
 		l.objects[kind] = l.objects[kind].Union(sets.New(event.InvolvedObject.Name))
 		l.sent[event.InvolvedObject.Name]++
@@ -77,7 +78,8 @@ func (l *eventLog) sameKindsAs(theirs *eventLog) (err error) {
 	for kind, objects := range l.objects {
 		for object := range objects {
 			if theirs.objects[kind] == nil && theirs.sent[object] < spamBurst {
-				err = errors.Join(err, fmt.Errorf("only Stowage recorded %s, for %s, on which the other recorded %d events", kind, object, theirs.sent[object]))
+				err = errors.Join(err, fmt.Errorf("only Stowage recorded %s, for %s, on which the other recorded %d events",
+					kind, object, theirs.sent[object]))
 			}
 		}
 	}

@@ -134,7 +134,9 @@ func (l *lease) Update(ctx context.Context, record resourcelock.LeaderElectionRe
 	return l.save(ctx, record, l.Interface.Update)
 }
 
-func (l *lease) save(ctx context.Context, record resourcelock.LeaderElectionRecord, save func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+func (l *lease) save(
+	ctx context.Context, record resourcelock.LeaderElectionRecord, save func(context.Context, resourcelock.LeaderElectionRecord) error,
+) error {
 	if record.HolderIdentity != l.Identity() {
 		l.trustedUntil.Store(nil)
 		return save(ctx, record)

@@ -28,7 +28,8 @@ func electing(w *testworld.World) controller.Options {
 func isLease(request *http.Request) bool { return strings.Contains(request.URL.Path, "/leases") }
 
 func TestACleanStopHandsOverAtTheStandbysNextTry(t *testing.T) {
-	if longest := time.Duration((1 + leaderelection.JitterFactor) * float64(controller.DefaultRetryPeriod)); longest > 1500*time.Millisecond {
+	if longest := time.Duration((1 +
+		leaderelection.JitterFactor) * float64(controller.DefaultRetryPeriod)); longest > 1500*time.Millisecond {
 		t.Errorf("a standby may sleep for %s, which leaves no time to take over within 2 s", longest)
 	}
 	w := testworld.New(t)
@@ -75,7 +76,8 @@ func TestALeaderThatLosesItsLeaseStopsWriting(t *testing.T) {
 		want := reads.Load() + n
 		testenv.Eventually(t, "the leader to read the lease", func() error { return testworld.AtLeast(reads.Load(), want) })
 	}
-	w.Patch(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: w.ID, Name: "stowage-controller"}}, `{"spec":{"holderIdentity":"another"}}`)
+	w.Patch(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: w.ID, Name: "stowage-controller"}},
+		`{"spec":{"holderIdentity":"another"}}`)
 	awaitReads(2)
 	// The elector itself would go on until its renew deadline, a minute from now.
 	before := writes.Load()
@@ -106,7 +108,8 @@ func TestALeaderThatCannotRenewEndsWithAnError(t *testing.T) {
 func TestReplicasSayWhoLeadsAndACleanStopIsNoLostElection(t *testing.T) {
 	w := testworld.New(t)
 	start := func(says string) *testenv.Process {
-		p := testenv.Start(t, testenv.Binary(t), "controller", "--kubeconfig="+w.Kubeconfig, "--controllers="+binderOnly, "--leader-elect-resource-namespace="+w.ID)
+		p := testenv.Start(t, testenv.Binary(t), "controller", "--kubeconfig="+w.Kubeconfig,
+			"--controllers="+binderOnly, "--leader-elect-resource-namespace="+w.ID)
 		testenv.Eventually(t, says, func() error { return testworld.AtLeast(int32(strings.Count(p.Output(), says)), 1) })
 		return p
 	}

@@ -31,7 +31,8 @@ func TestMetricsBeyondLoopbackNeedPermission(t *testing.T) {
 	must.Do(t, err)
 
 	tokenOf := func(name string) string {
-		account, request := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: w.ID, Name: name}}, &authenticationv1.TokenRequest{}
+		account, request := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: w.ID, Name: name}},
+			&authenticationv1.TokenRequest{}
 		w.Create(account)
 		must.Do(t, w.Client.SubResource("token").Create(t.Context(), account, request))
 		return request.Status.Token
@@ -42,12 +43,14 @@ func TestMetricsBeyondLoopbackNeedPermission(t *testing.T) {
 		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: w.ID, Name: "scraper"}},
 	})
 	for token, want := range map[string]int{
-		"": http.StatusUnauthorized, "made-up": http.StatusUnauthorized, tokenOf("bystander"): http.StatusForbidden, tokenOf("scraper"): http.StatusOK,
+		"": http.StatusUnauthorized, "made-up": http.StatusUnauthorized,
+		tokenOf("bystander"): http.StatusForbidden, tokenOf("scraper"): http.StatusOK,
 	} {
 		testenv.Eventually(t, http.StatusText(want), func() error {
 			request, answer := httptest.NewRequest(http.MethodGet, "/metrics", nil), httptest.NewRecorder()
 			request.Header.Set("Authorization", "Bearer "+token)
-			if handler.ServeHTTP(answer, request); answer.Code != want {
+			handler.ServeHTTP(answer, request)
+			if answer.Code != want {
 				return fmt.Errorf("got %d", answer.Code)
 			}
 			return nil

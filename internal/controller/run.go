@@ -1,5 +1,6 @@
 // Package controller runs Stowage's reconcilers in one process, over one cache of
-// the cluster and one paced connection to its API server.
+// the cluster and one paced connection to its API server. Those under cluster run once
+// in a cluster, those under csi beside a driver, and kit has what they share.
 package controller
 
 import (

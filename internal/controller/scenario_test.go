@@ -37,7 +37,8 @@ func create(object client.Object) change {
 		object := object.DeepCopyObject().(client.Object)
 		if volume, ok := object.(*pv); ok && volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID == liveUID {
 			var claim pvc
-			if err := c.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceDefault, Name: volume.Spec.ClaimRef.Name}, &claim); err != nil {
+			if err := c.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceDefault, Name: volume.Spec.ClaimRef.Name},
+				&claim); err != nil {
 				return err
 			}
 			volume.Spec.ClaimRef.UID = claim.UID
@@ -123,7 +124,8 @@ func (s *scenario) begin() (changes []change) {
 func (s *scenario) next(now snapshot) change {
 	s.claims, s.volumes, s.pods = owned(s, now.claims.Items), owned(s, now.volumes.Items), owned(s, now.pods.Items)
 	for {
-		move := pick(s, s.createClaim, s.createVolume, s.createVolume, s.createClass, s.deleteClaim, s.deleteClaim, s.deleteVolume, s.deleteVolume,
+		move := pick(s, s.createClaim, s.createVolume, s.createVolume, s.createClass,
+			s.deleteClaim, s.deleteClaim, s.deleteVolume, s.deleteVolume,
 			s.editVolume, s.editVolume, s.editClaim, s.editClaim, s.togglePod)
 		if len(s.claims) == 0 && !s.oneIn(4) {
 			move = s.createClaim
@@ -140,9 +142,10 @@ func (s *scenario) createClass() *change {
 		return nil
 	}
 	s.class = &storagev1.StorageClass{
-		ObjectMeta:           metav1.ObjectMeta{Name: s.className()},
-		Provisioner:          pick(s, "disks.example.com", "disks.example.com", "kubernetes.io/aws-ebs", "kubernetes.io/no-provisioner"),
-		VolumeBindingMode:    new(pick(s, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)),
+		ObjectMeta:  metav1.ObjectMeta{Name: s.className()},
+		Provisioner: pick(s, "disks.example.com", "disks.example.com", "kubernetes.io/aws-ebs", "kubernetes.io/no-provisioner"),
+		VolumeBindingMode: new(pick(s, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingImmediate,
+			storagev1.VolumeBindingWaitForFirstConsumer)),
 		AllowVolumeExpansion: new(true),
 	}
 	return new(create(s.class))
@@ -170,10 +173,12 @@ func (s *scenario) createVolume() *change {
 	s.made++
 	v.Labels, v.Annotations = map[string]string{"scenario": s.id, "tier": pick(s, "gold", "gold", "iron")}, map[string]string{}
 	if v.Spec.StorageClassName != s.className() || s.oneIn(10) {
-		v.Annotations[corev1.BetaStorageClassAnnotation], v.Spec.StorageClassName = v.Spec.StorageClassName, pick(s, "", v.Spec.StorageClassName)
+		v.Annotations[corev1.BetaStorageClassAnnotation], v.Spec.StorageClassName = v.Spec.StorageClassName,
+			pick(s, "", v.Spec.StorageClassName)
 	}
 	v.Spec.Capacity = testworld.Storage(fmt.Sprintf(pick(s, "100%dM", "102%dMi", "200%dM", "300%d000Ki", "2%de8"), (s.made+3)%10))
-	v.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany}[:pick(s, 1, 1, 2, 3)]
+	v.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce,
+		corev1.ReadOnlyMany, corev1.ReadWriteMany}[:pick(s, 1, 1, 2, 3)]
 	v.Spec.PersistentVolumeReclaimPolicy = pick(s, corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete)
 	if s.oneIn(8) {
 		v.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
@@ -199,13 +204,17 @@ func (s *scenario) chooseSource(v *pv) {
 	var provisioner string
 	switch s.random.IntN(6) {
 	case 0:
-		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: pick(s, s.tmp, "/nowhere") + "/" + v.Name}}
+		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+			HostPath: &corev1.HostPathVolumeSource{Path: pick(s, s.tmp, "/nowhere") + "/" + v.Name},
+		}
 		provisioner = pick(s, "kubernetes.io/host-path", "paths.example.com")
 	case 1:
 		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "nfs.invalid", Path: "/"}}
 		provisioner = pick(s, "kubernetes.io/retired", "shares.example.com")
 	case 2:
-		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "vol-1"}}
+		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+			AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "vol-1"},
+		}
 		provisioner = "kubernetes.io/aws-ebs"
 	default:
 		provisioner = v.Spec.CSI.Driver
@@ -218,7 +227,9 @@ func (s *scenario) chooseSource(v *pv) {
 	}
 	if s.oneIn(2) {
 		v.Annotations[storagehelpers.AnnDynamicallyProvisioned] = provisioner
-		v.Finalizers = pick(s, nil, nil, []string{storagehelpers.PVDeletionProtectionFinalizer}, []string{storagehelpers.PVDeletionInTreeProtectionFinalizer})
+		v.Finalizers = pick(s, nil, nil, []string{storagehelpers.PVDeletionProtectionFinalizer}, []string{
+			storagehelpers.PVDeletionInTreeProtectionFinalizer,
+		})
 	}
 }
 
@@ -228,7 +239,8 @@ func (s *scenario) createClaim() *change {
 		return nil
 	}
 	c.Spec.Resources.Requests = testworld.Storage(pick(s, "1G", "1G", "1Gi", "1000Mi", "1.5Gi", "2500M"))
-	c.Spec.AccessModes[0] = pick(s, corev1.ReadWriteOnce, corev1.ReadWriteOnce, corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany)
+	c.Spec.AccessModes[0] = pick(s, corev1.ReadWriteOnce, corev1.ReadWriteOnce,
+		corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany)
 	switch s.random.IntN(8) {
 	case 0:
 		c.Annotations, c.Spec.StorageClassName = map[string]string{corev1.BetaStorageClassAnnotation: s.className()}, nil
@@ -240,7 +252,9 @@ func (s *scenario) createClaim() *change {
 		c.Spec.Selector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
 			{Key: "tier", Operator: pick(s, metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn), Values: []string{"gold"}}}}
 	case 4:
-		c.Annotations = map[string]string{pick(s, storagehelpers.AnnStorageProvisioner, storagehelpers.AnnBetaStorageProvisioner): "kubernetes.io/aws-ebs"}
+		c.Annotations = map[string]string{
+			pick(s, storagehelpers.AnnStorageProvisioner, storagehelpers.AnnBetaStorageProvisioner): "kubernetes.io/aws-ebs",
+		}
 	}
 	if s.oneIn(8) {
 		c.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
@@ -253,7 +267,9 @@ func (s *scenario) createClaim() *change {
 	}
 	if pod := strings.TrimSuffix(c.Name, "-data"); s.oneIn(8) && named(s.pods, pod) == nil && !s.recycles {
 		template := &corev1.PersistentVolumeClaimTemplate{ObjectMeta: metav1.ObjectMeta{Annotations: c.Annotations}, Spec: c.Spec}
-		return new(create(testworld.Pod(c.Namespace, pod, "node", corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: template}})))
+		return new(create(testworld.Pod(c.Namespace, pod, "node", corev1.VolumeSource{
+			Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: template},
+		})))
 	}
 	return new(create(c))
 }

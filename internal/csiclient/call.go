@@ -47,7 +47,9 @@ var nodeNeeds = map[string]csi.NodeServiceCapability_RPC_Type{
 }
 
 // call is the gRPC interceptor through which every request passes.
-func (d *Driver) call(ctx context.Context, fullMethod string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+func (d *Driver) call(
+	ctx context.Context, fullMethod string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
+) error {
 	method := path.Base(fullMethod)
 	if need, ok := controllerNeeds[method]; ok && !d.ControllerCan(need) {
 		return newError(method, status.Errorf(codes.Unimplemented, "driver %s lacks the capability %s", d.Name, need), nil)
@@ -58,7 +60,7 @@ func (d *Driver) call(ctx context.Context, fullMethod string, req, reply any, co
 
 	subject := subjectOf(req)
 	if subject != "" {
-		done, err := d.turns.Take(ctx, subject)
+		done, err := d.busy.Take(ctx, subject)
 		if err != nil {
 			return newError(method, status.FromContextError(err).Err(), nil)
 		}

@@ -36,7 +36,8 @@ func TestConnectWaitsForTheSocketAndForReadiness(t *testing.T) {
 	late := filepath.Join(t.TempDir(), "csi.sock")
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := csiclient.Connect(ctx, late, csiclient.Options{}); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), late) {
+	_, err := csiclient.Connect(ctx, late, csiclient.Options{})
+	if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), late) {
 		t.Fatalf("connecting to nothing: %v", err)
 	}
 
@@ -45,7 +46,8 @@ func TestConnectWaitsForTheSocketAndForReadiness(t *testing.T) {
 	fake.Inject("ControllerGetCapabilities", faultdriver.Fault{Code: codes.Unavailable, Times: 1})
 	time.AfterFunc(20*time.Millisecond, func() { _ = os.Symlink(fake.Address, late) })
 	driver := connect(t, "unix://"+late, csiclient.Options{})
-	if driver.Name != fake.Name || !driver.HasTopology() || !driver.HasExpansion(csi.PluginCapability_VolumeExpansion_ONLINE) || fake.Calls("Probe") != 3 {
+	if driver.Name != fake.Name || !driver.HasTopology() || !driver.HasExpansion(csi.PluginCapability_VolumeExpansion_ONLINE) ||
+		fake.Calls("Probe") != 3 {
 		t.Errorf("connected to %q after %d probes", driver.Name, fake.Calls("Probe"))
 	}
 }
@@ -54,13 +56,16 @@ func TestAControllerPluginNeedNotServeNodes(t *testing.T) {
 	fake := faultdriver.Start(t, faultdriver.Options{})
 	fake.Inject("NodeGetCapabilities", faultdriver.Fault{Code: codes.Unimplemented})
 	connect(t, fake.Address, csiclient.Options{})
-	if _, err := csiclient.Connect(t.Context(), fake.Address, csiclient.Options{Services: csiclient.NodeService}); status.Code(err) != codes.Unimplemented {
+	if _, err := csiclient.Connect(t.Context(), fake.Address,
+		csiclient.Options{Services: csiclient.NodeService}); status.Code(err) != codes.Unimplemented {
 		t.Errorf("a node connected to a controller plugin: %v", err)
 	}
 }
 
 func TestOnlyWhatTheDriverOffersIsCalled(t *testing.T) {
-	fake := faultdriver.Start(t, faultdriver.Options{Without: []csi.ControllerServiceCapability_RPC_Type{csi.ControllerServiceCapability_RPC_GET_CAPACITY}})
+	fake := faultdriver.Start(t, faultdriver.Options{
+		Without: []csi.ControllerServiceCapability_RPC_Type{csi.ControllerServiceCapability_RPC_GET_CAPACITY},
+	})
 	_, err := connect(t, fake.Address, csiclient.Options{}).GetCapacity(t.Context(), &csi.GetCapacityRequest{})
 	if csiclient.Classify(err) != csiclient.Infeasible || fake.Calls("GetCapacity") > 0 {
 		t.Errorf("%d calls, and the error %v", fake.Calls("GetCapacity"), err)
@@ -71,13 +76,17 @@ func TestErrorsAreClassifiedAndHoldNoSecret(t *testing.T) {
 	fake := faultdriver.Start(t, faultdriver.Options{})
 	driver := connect(t, fake.Address, csiclient.Options{})
 	for code, want := range map[codes.Code]csiclient.Outcome{
-		codes.DeadlineExceeded: csiclient.MayHaveHappened, codes.Unavailable: csiclient.MayHaveHappened, codes.Aborted: csiclient.MayHaveHappened,
+		codes.DeadlineExceeded: csiclient.MayHaveHappened, codes.Unavailable: csiclient.MayHaveHappened,
+		codes.Aborted:  csiclient.MayHaveHappened,
 		codes.Internal: csiclient.Final, codes.ResourceExhausted: csiclient.Final, codes.FailedPrecondition: csiclient.Final,
 		codes.InvalidArgument: csiclient.Infeasible, codes.OutOfRange: csiclient.Infeasible,
 	} {
 		fake.Inject("DeleteVolume", faultdriver.Fault{Code: code, Message: "for admin with admin-pass", Times: 1})
-		_, err := driver.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: "disk", Secrets: map[string]string{"user": "admin", "password": "admin-pass\n", "none": ""}})
-		if got := csiclient.Classify(err); got != want || status.Code(err) != code || !strings.HasSuffix(err.Error(), "for [secret] with [secret]") {
+		_, err := driver.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{
+			VolumeId: "disk", Secrets: map[string]string{"user": "admin", "password": "admin-pass\n", "none": ""},
+		})
+		got := csiclient.Classify(err)
+		if got != want || status.Code(err) != code || !strings.HasSuffix(err.Error(), "for [secret] with [secret]") {
 			t.Errorf("%s gave the outcome %d, want %d, and the error %q", code, got, want, err)
 		}
 	}
@@ -133,7 +142,8 @@ func TestReadWriteOnceWithReadOnlyManyIsOneModeOnlyOnANode(t *testing.T) {
 	if _, err := driver.ControllerCapability(use); err == nil {
 		t.Error("the controller merged the two")
 	}
-	if got, err := driver.NodeCapability(use); err != nil || got.GetBlock() == nil || got.GetAccessMode().GetMode() != csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER {
+	got, err := driver.NodeCapability(use)
+	if err != nil || got.GetBlock() == nil || got.GetAccessMode().GetMode() != csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER {
 		t.Errorf("the node got %v, %v", got, err)
 	}
 }

@@ -70,7 +70,7 @@ type Driver struct {
 	conn    *grpc.ClientConn
 	timeout time.Duration
 	permit  func() error
-	turns   keylock.Set[string]
+	busy    keylock.Set[string]
 
 	plugin     []*csi.PluginCapability
 	controller []csi.ControllerServiceCapability_RPC_Type
@@ -125,7 +125,8 @@ func (d *Driver) waitUntilReady(ctx context.Context, address string, services Se
 		err := d.Probe(ctx)
 		if err == nil {
 			// A driver that restarts just now is waited for again.
-			if err = d.identify(ctx, services); status.Code(err) != codes.Unavailable {
+			err = d.identify(ctx, services)
+			if status.Code(err) != codes.Unavailable {
 				return err
 			}
 		} else if status.Code(err) == codes.Unimplemented {
@@ -149,7 +150,8 @@ func (d *Driver) identify(ctx context.Context, services Services) error {
 	if err != nil {
 		return err
 	}
-	if d.Name = info.GetName(); d.Name == "" {
+	d.Name = info.GetName()
+	if d.Name == "" {
 		return errors.New("the driver has no name")
 	}
 	plugin, err := identity.GetPluginCapabilities(ctx, &csi.GetPluginCapabilitiesRequest{})

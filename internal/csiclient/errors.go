@@ -65,7 +65,8 @@ func newError(method string, err error, secrets map[string]string) *Error {
 	values := slices.SortedFunc(maps.Values(secrets), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	var pairs []string
 	for _, value := range values {
-		if value = strings.TrimSpace(value); value != "" {
+		value = strings.TrimSpace(value)
+		if value != "" {
 			pairs = append(pairs, value, "[secret]")
 		}
 	}

@@ -43,7 +43,9 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 	empty, clone := testhost.Claim(w.claim.Namespace, "empty", "stowage", size), testhost.Claim(w.claim.Namespace, "clone", "stowage", size)
 	clone.Spec.DataSource = testhost.FromClaim("absent")
 	for _, claim := range []*corev1.PersistentVolumeClaim{empty, clone} {
-		claim.Annotations = map[string]string{storagehelpers.AnnSelectedNode: "absent", storagehelpers.AnnStorageProvisioner: "stowage.local"}
+		claim.Annotations = map[string]string{
+			storagehelpers.AnnSelectedNode: "absent", storagehelpers.AnnStorageProvisioner: "stowage.local",
+		}
 	}
 	s.create(t, secret, pending, empty, clone)
 	defer s.remove(t, pending, empty, clone)
@@ -86,7 +88,9 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 		{"make a volume of a host path", "only volumes of", newVolume(own, func(spec *corev1.PersistentVolumeSpec) {
 			spec.PersistentVolumeSource = corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: t.TempDir()}}
 		})},
-		{"make a volume for all nodes", "only volumes of", newVolume(own, func(spec *corev1.PersistentVolumeSpec) { spec.NodeAffinity = nil })},
+		{"make a volume for all nodes", "only volumes of", newVolume(own, func(spec *corev1.PersistentVolumeSpec) {
+			spec.NodeAffinity = nil
+		})},
 		{"make a volume on another node", "only volumes of", newVolume(other, func(*corev1.PersistentVolumeSpec) {})},
 		{"delete another node's volume", "only volumes of", other.Delete(ctx, volume)},
 		{"change another node's volume", "only volumes of", patch(other, volume, `{"spec":{"claimRef":null}}`)},
@@ -120,7 +124,8 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 	// The audit log must show them, or it would not show a missing permission either.
 	var logged []string
 	testenv.Eventually(t, "the audit log", func() error {
-		if logged = append(logged, s.refusals(t)...); len(logged) != refused {
+		logged = append(logged, s.refusals(t)...)
+		if len(logged) != refused {
 			return fmt.Errorf("it has %d refusals, want %d:\n%s", len(logged), refused, strings.Join(logged, ""))
 		}
 		return nil

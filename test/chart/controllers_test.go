@@ -17,7 +17,9 @@ import (
 
 // These are the controllers' jobs that the local driver does not call for.
 
-func (s *site) bindStatic(t *testing.T, name string, policy corev1.PersistentVolumeReclaimPolicy, source corev1.PersistentVolumeSource) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+func (s *site) bindStatic(
+	t *testing.T, name string, policy corev1.PersistentVolumeReclaimPolicy, source corev1.PersistentVolumeSource,
+) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	claim := testhost.Claim(s.Namespace(t), name, name, size)
 	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
 		StorageClassName: name, Capacity: testhost.Size(size), AccessModes: claim.Spec.AccessModes,
@@ -32,8 +34,10 @@ func (s *site) bindStatic(t *testing.T, name string, policy corev1.PersistentVol
 func (s *site) exerciseAttachment(t *testing.T) {
 	const driver = "disks.example.com"
 	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: "node-c", Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"}},
-		Spec:       corev1.NodeSpec{Unschedulable: true},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "node-c", Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
+		},
+		Spec: corev1.NodeSpec{Unschedulable: true},
 	}
 	s.create(t, node, &storagev1.CSINode{
 		ObjectMeta: metav1.ObjectMeta{Name: node.Name},

@@ -45,10 +45,16 @@ func (s *site) run(t *testing.T, template corev1.PodTemplateSpec, node string) *
 	must.Do(t, s.Client.Create(t.Context(), object.DeepCopy(), client.DryRunAll))
 	// The pod that is stored only gives its token a node. It has no volumes, because
 	// the node's agent would make their paths on this machine.
-	object.Spec = corev1.PodSpec{NodeName: node, ServiceAccountName: template.Spec.ServiceAccountName, Containers: []corev1.Container{{Name: "app", Image: "app"}}}
+	object.Spec = corev1.PodSpec{
+		NodeName: node, ServiceAccountName: template.Spec.ServiceAccountName, Containers: []corev1.Container{{Name: "app", Image: "app"}},
+	}
 	must.Do(t, s.Client.Create(t.Context(), object))
 
-	p := &pod{config: s.credentials(t, template.Spec.ServiceAccountName, &authenticationv1.BoundObjectReference{Kind: "Pod", APIVersion: "v1", Name: object.Name, UID: object.UID})}
+	p := &pod{
+		config: s.credentials(t, template.Spec.ServiceAccountName, &authenticationv1.BoundObjectReference{
+			Kind: "Pod", APIVersion: "v1", Name: object.Name, UID: object.UID,
+		}),
+	}
 	kubeconfig := s.WriteKubeconfig(s.owner, p.config)
 	for _, spec := range template.Spec.Containers {
 		c := &container{spec: spec, ports: map[string]string{}}

@@ -26,7 +26,10 @@ func place(d Disk, name, words string) Place {
 		case "wanted":
 			p.Wanted = true
 		case "attaching", "attached":
-			p.Attachment = &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: d.AttachmentName(name)}, Status: storagev1.VolumeAttachmentStatus{Attached: word == "attached"}}
+			p.Attachment = &storagev1.VolumeAttachment{
+				ObjectMeta: metav1.ObjectMeta{Name: d.AttachmentName(name)},
+				Status:     storagev1.VolumeAttachmentStatus{Attached: word == "attached"},
+			}
 		case "detaching":
 			p.Attachment.DeletionTimestamp = &metav1.Time{}
 		case "hand-made":
@@ -75,7 +78,8 @@ func TestOneNode(t *testing.T) {
 		"attached gone":      WaitForUnmount,
 		"attached gone long": ForceDetach,
 	} {
-		if got := Decide(disk, []Place{place(disk, "a", words)}, Policy{SingleNode: true})[0]; got.Step != want || !strings.Contains(got.Reason, "node a") {
+		got := Decide(disk, []Place{place(disk, "a", words)}, Policy{SingleNode: true})[0]
+		if got.Step != want || !strings.Contains(got.Reason, "node a") {
 			t.Errorf("%s: got %+v, want step %d", words, got, want)
 		}
 	}
@@ -132,7 +136,8 @@ func TestASingleNodeDiskIsNeverOnTwoNodesNorTakenFromUnderAMount(t *testing.T) {
 					case Report:
 						p.Node.Status.VolumesAttached = []corev1.AttachedVolume{{Name: name}}
 					case Withdraw, Detach, ForceDetach:
-						if p.Node.Status.VolumesAttached = nil; p.Attachment != nil && plan.Step != Withdraw {
+						p.Node.Status.VolumesAttached = nil
+						if p.Attachment != nil && plan.Step != Withdraw {
 							p.Attachment.DeletionTimestamp = &metav1.Time{}
 						}
 					}
@@ -167,13 +172,16 @@ func TestATerminatingPodNeedsItsDisksWhileAContainerRuns(t *testing.T) {
 }
 
 func TestTheFinalizerIsTheStockAttachers(t *testing.T) {
-	if got := fmt.Sprint(Finalizer("ebs.csi.aws.com"), " ", Finalizer("odd.")); got != "external-attacher/ebs-csi-aws-com external-attacher/odd-X" {
+	if got := fmt.Sprint(Finalizer("ebs.csi.aws.com"), " ",
+		Finalizer("odd.")); got != "external-attacher/ebs-csi-aws-com external-attacher/odd-X" {
 		t.Error(got)
 	}
 }
 
 func FuzzParseDisk(f *testing.F) {
-	for _, name := range []string{"kubernetes.io/csi/a.b^c^d/e", "kubernetes.io/fc/[a b]:1", "kubernetes.io/csi/kubernetes.io/fc^x", "other/x"} {
+	for _, name := range []string{
+		"kubernetes.io/csi/a.b^c^d/e", "kubernetes.io/fc/[a b]:1", "kubernetes.io/csi/kubernetes.io/fc^x", "other/x",
+	} {
 		f.Add(name)
 	}
 	f.Fuzz(func(t *testing.T, name string) {

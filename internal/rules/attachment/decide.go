@@ -144,10 +144,15 @@ func release(disk Disk, place Place, policy Policy) Plan {
 	case Healthy(node):
 		return Plan{Step: WaitForUnmount, Reason: fmt.Sprintf("node %s has not unmounted the volume", name)}
 	case policy.NeverTimeOut:
-		return Plan{Step: WaitForUnmount, Reason: fmt.Sprintf("node %s is down and may have the volume mounted: once it is off, taint it %s", name, corev1.TaintNodeOutOfService)}
+		return Plan{
+			Step: WaitForUnmount,
+			Reason: fmt.Sprintf("node %s is down and may have the volume mounted: once it is off, taint it %s",
+				name, corev1.TaintNodeOutOfService),
+		}
 	case place.UnwantedFor < UnmountPatience:
 		return Plan{Step: WaitForUnmount, RetryIn: UnmountPatience - place.UnwantedFor, Reason: fmt.Sprintf(
-			"node %s is down and may have the volume mounted: it is detached after six minutes, or at once if the node is tainted %s", name, corev1.TaintNodeOutOfService)}
+			"node %s is down and may have the volume mounted: it is detached after six minutes, or at once if the node is tainted %s",
+			name, corev1.TaintNodeOutOfService)}
 	default:
 		return Plan{Step: ForceDetach, Reason: fmt.Sprintf("node %s is down and has not unmounted the volume in six minutes", name)}
 	}

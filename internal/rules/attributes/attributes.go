@@ -48,7 +48,8 @@ func Changing(claim *corev1.PersistentVolumeClaim) bool {
 // before another is made, or it could land later and undo its successor.
 func Target(claim *corev1.PersistentVolumeClaim) string {
 	status := claim.Status.ModifyVolumeStatus
-	if status != nil && status.Status == corev1.PersistentVolumeClaimModifyVolumeInProgress && conditions.Find(claim, corev1.PersistentVolumeClaimVolumeModifyVolumeError) == nil {
+	if status != nil && status.Status == corev1.PersistentVolumeClaimModifyVolumeInProgress &&
+		conditions.Find(claim, corev1.PersistentVolumeClaimVolumeModifyVolumeError) == nil {
 		return status.TargetVolumeAttributesClassName
 	}
 	return ptr.Deref(claim.Spec.VolumeAttributesClassName, "")
@@ -64,15 +65,24 @@ func Decide(claim *corev1.PersistentVolumeClaim, class *storagev1.VolumeAttribut
 	case !Changing(claim):
 		return Plan{Step: None, Reason: "the volume has the class that the claim asks for"}
 	case target == "",
-		status.Status == corev1.PersistentVolumeClaimModifyVolumePending && target == ptr.Deref(claim.Status.CurrentVolumeAttributesClassName, ""):
+		status.Status == corev1.PersistentVolumeClaimModifyVolumePending &&
+			target == ptr.Deref(claim.Status.CurrentVolumeAttributesClassName, ""):
 		return Plan{Step: Cancel, Reason: "the claim no longer asks for class " + status.TargetVolumeAttributesClassName}
 	case class == nil:
 		return Plan{Step: WaitForClass, Reason: fmt.Sprintf("VolumeAttributesClass %s does not exist", target)}
 	case class.DriverName != driver:
-		return Plan{Step: WaitForClass, Reason: fmt.Sprintf("VolumeAttributesClass %s is for driver %s, and the volume belongs to %s", target, class.DriverName, driver)}
-	case status.Status == corev1.PersistentVolumeClaimModifyVolumeInfeasible && status.TargetVolumeAttributesClassName == target && refusal != nil:
+		return Plan{
+			Step: WaitForClass,
+			Reason: fmt.Sprintf("VolumeAttributesClass %s is for driver %s, and the volume belongs to %s",
+				target, class.DriverName, driver),
+		}
+	case status.Status == corev1.PersistentVolumeClaimModifyVolumeInfeasible &&
+		status.TargetVolumeAttributesClassName == target && refusal != nil:
 		if wait := refusal.LastProbeTime.Add(InfeasibleRetry).Sub(now); wait > 0 {
-			return Plan{Step: Infeasible, RetryIn: min(wait, InfeasibleRetry), Reason: fmt.Sprintf("the driver refused class %s: %s", target, refusal.Message)}
+			return Plan{
+				Step: Infeasible, RetryIn: min(wait, InfeasibleRetry),
+				Reason: fmt.Sprintf("the driver refused class %s: %s", target, refusal.Message),
+			}
 		}
 	}
 	// Going back to the current class takes a call too: the one that failed may have applied a part.
@@ -81,7 +91,8 @@ func Decide(claim *corev1.PersistentVolumeClaim, class *storagev1.VolumeAttribut
 
 // MarkPending records that the target class cannot be used yet.
 func MarkPending(claim *corev1.PersistentVolumeClaim, target, reason string, now time.Time) {
-	if status := claim.Status.ModifyVolumeStatus; status != nil && status.TargetVolumeAttributesClassName == target &&
+	status := claim.Status.ModifyVolumeStatus
+	if status != nil && status.TargetVolumeAttributesClassName == target &&
 		status.Status == corev1.PersistentVolumeClaimModifyVolumeInProgress {
 		// Pending would say that the driver was never called.
 		return
@@ -114,7 +125,10 @@ func MarkIdle(claim *corev1.PersistentVolumeClaim) {
 	conditions.Drop(claim, corev1.PersistentVolumeClaimVolumeModifyingVolume, corev1.PersistentVolumeClaimVolumeModifyVolumeError)
 }
 
-func mark(claim *corev1.PersistentVolumeClaim, target string, status corev1.PersistentVolumeClaimModifyVolumeStatus, message string, now time.Time) {
+func mark(
+	claim *corev1.PersistentVolumeClaim, target string, status corev1.PersistentVolumeClaimModifyVolumeStatus,
+	message string, now time.Time,
+) {
 	claim.Status.ModifyVolumeStatus = &corev1.ModifyVolumeStatus{TargetVolumeAttributesClassName: target, Status: status}
 	conditions.Drop(claim, corev1.PersistentVolumeClaimVolumeModifyVolumeError)
 	conditions.Set(claim, corev1.PersistentVolumeClaimVolumeModifyingVolume, message, now)

@@ -11,7 +11,9 @@ import (
 func TestChangeOfClass(t *testing.T) {
 	now := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 	claim := &corev1.PersistentVolumeClaim{Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound}}
-	classes := map[string]*storagev1.VolumeAttributesClass{"slow": {DriverName: "ours"}, "fast": {DriverName: "ours"}, "foreign": {DriverName: "theirs"}}
+	classes := map[string]*storagev1.VolumeAttributesClass{
+		"slow": {DriverName: "ours"}, "fast": {DriverName: "ours"}, "foreign": {DriverName: "theirs"},
+	}
 	ask := func(class string) func() { return func() { claim.Spec.VolumeAttributesClassName = &class } }
 	for _, c := range []struct {
 		story  string

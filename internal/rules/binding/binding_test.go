@@ -26,30 +26,46 @@ func TestAClaimGetsItsVolumeOrItsReason(t *testing.T) {
 		cause  binding.Cause
 		volume string
 	}{
-		"the smallest, across units": {claim("c", "1G"), objects{volume("a", "1Gi"), volume("b", "1001M"), volume("d", "953Mi")}, binding.Binding, "b"},
-		"fewest modes before size":   {claim("c", "1Gi"), objects{volume("a", "1Gi", offering(rwo, rwx)), volume("b", "9Gi")}, binding.Binding, "b"},
-		"ties go by name":            {claim("c", "1Gi"), objects{volume("b", "1024Mi"), volume("a", "1Gi")}, binding.Binding, "a"},
+		"the smallest, across units": {claim("c", "1G"), objects{volume("a", "1Gi"), volume("b", "1001M"), volume("d", "953Mi")},
+			binding.Binding, "b"},
+		"fewest modes before size": {claim("c", "1Gi"), objects{volume("a", "1Gi", offering(rwo, rwx)), volume("b", "9Gi")},
+			binding.Binding, "b"},
+		"ties go by name": {claim("c", "1Gi"), objects{volume("b", "1024Mi"), volume("a", "1Gi")}, binding.Binding, "a"},
 		"a reservation beats size and class": {
 			claim("c", "1Gi"), objects{volume("a", "1Gi"), volume("b", "9Gi", pointsAt("c", ""), inLate)}, binding.Binding, "b"},
 		"but not fewer modes": {
-			claim("c", "1Gi"), objects{volume("a", "9Gi"), volume("b", "1Gi", pointsAt("c", ""), offering(rwo, rox))}, binding.Binding, "a"},
-		"a bind that has begun is finished": {claim("c", "1Gi"), objects{volume("a", "1Gi"), volume("b", "1Gi", pointsAt("c", "uid-c"), offering(rwo, rox),
-			func(v *pv) { v.Annotations[storagehelpers.AnnBoundByController] = "yes" })}, binding.Binding, "b"},
-		"a stale UID reserves nothing":         {claim("c", "1Gi"), objects{volume("a", "1Gi", pointsAt("c", "old"))}, binding.NoClassAndNoFit, ""},
-		"a pair binds unchecked":               {claim("c", "9Gi", names("a")), objects{volume("a", "1Gi", pointsAt("c", ""))}, binding.Binding, "a"},
-		"a named volume is checked":            {claim("c", "9Gi", names("a")), objects{volume("a", "1Gi")}, binding.NamedVolumeMismatched, ""},
-		"a named volume is waited for":         {claim("c", "1Gi", names("a")), objects{volume("b", "1Gi")}, binding.NamedVolumeMissing, ""},
-		"a named volume may be taken":          {claim("c", "1Gi", names("a")), objects{volume("a", "1Gi", pointsAt("d", ""))}, binding.NamedVolumeTaken, ""},
-		"a cleared claimRef is bound again":    {claim("c", "1Gi", boundTo("a")), objects{volume("a", "1Gi")}, binding.Binding, "a"},
-		"and goes to no claim that waits":      {claim("c", "1Gi"), objects{volume("a", "1Gi"), claim("owner", "1Gi", boundTo("a"))}, binding.NoClassAndNoFit, ""},
-		"nor to one that names it":             {claim("c", "1Gi", names("a")), objects{volume("a", "1Gi"), claim("owner", "1Gi", boundTo("a"))}, binding.NamedVolumeTaken, ""},
-		"a bound claim without its volume":     {claim("c", "1Gi", boundTo("a")), nil, binding.LostVolume, ""},
-		"a bound claim whose volume strayed":   {claim("c", "1Gi", boundTo("a")), objects{volume("a", "1Gi", pointsAt("d", "uid-d"))}, binding.Misbound, ""},
-		"the scheduler chooses a free volume":  {claim("c", "1Gi", ofClass("late")), objects{late, volume("a", "1Gi", inLate)}, binding.WaitsForConsumer, ""},
-		"and its reservation is taken":         {claim("c", "1Gi", ofClass("late")), objects{late, volume("a", "1Gi", inLate, pointsAt("c", "uid-c"))}, binding.Binding, "a"},
-		"a class that does not exist":          {claim("c", "1Gi", ofClass("x")), nil, binding.ClassMissing, ""},
-		"a class that cannot provision":        {claim("c", "1Gi", ofClass("x")), objects{class("x", "kubernetes.io/no-provisioner", "")}, binding.NoProvisioner, ""},
-		"a class that is migrated to a driver": {claim("c", "1Gi", ofClass("x")), objects{class("x", "kubernetes.io/aws-ebs", "")}, binding.WaitsForProvisioner, ""},
+			claim("c", "1Gi"), objects{volume("a", "9Gi"), volume("b", "1Gi", pointsAt("c", ""), offering(rwo, rox))},
+			binding.Binding, "a"},
+		"a bind that has begun is finished": {claim("c", "1Gi"),
+			objects{volume("a", "1Gi"), volume("b", "1Gi", pointsAt("c", "uid-c"), offering(rwo, rox),
+				func(v *pv) { v.Annotations[storagehelpers.AnnBoundByController] = "yes" })}, binding.Binding, "b"},
+		"a stale UID reserves nothing": {claim("c", "1Gi"),
+			objects{volume("a", "1Gi", pointsAt("c", "old"))}, binding.NoClassAndNoFit, ""},
+		"a pair binds unchecked": {claim("c", "9Gi", names("a")),
+			objects{volume("a", "1Gi", pointsAt("c", ""))}, binding.Binding, "a"},
+		"a named volume is checked": {claim("c", "9Gi", names("a")),
+			objects{volume("a", "1Gi")}, binding.NamedVolumeMismatched, ""},
+		"a named volume is waited for": {claim("c", "1Gi", names("a")),
+			objects{volume("b", "1Gi")}, binding.NamedVolumeMissing, ""},
+		"a named volume may be taken": {claim("c", "1Gi", names("a")),
+			objects{volume("a", "1Gi", pointsAt("d", ""))}, binding.NamedVolumeTaken, ""},
+		"a cleared claimRef is bound again": {claim("c", "1Gi", boundTo("a")), objects{volume("a", "1Gi")}, binding.Binding, "a"},
+		"and goes to no claim that waits": {claim("c", "1Gi"), objects{volume("a", "1Gi"), claim("owner", "1Gi", boundTo("a"))},
+			binding.NoClassAndNoFit, ""},
+		"nor to one that names it": {claim("c", "1Gi", names("a")),
+			objects{volume("a", "1Gi"), claim("owner", "1Gi", boundTo("a"))}, binding.NamedVolumeTaken, ""},
+		"a bound claim without its volume": {claim("c", "1Gi", boundTo("a")), nil, binding.LostVolume, ""},
+		"a bound claim whose volume strayed": {claim("c", "1Gi", boundTo("a")),
+			objects{volume("a", "1Gi", pointsAt("d", "uid-d"))}, binding.Misbound, ""},
+		"the scheduler chooses a free volume": {claim("c", "1Gi", ofClass("late")),
+			objects{late, volume("a", "1Gi", inLate)}, binding.WaitsForConsumer, ""},
+		"and its reservation is taken": {claim("c", "1Gi", ofClass("late")),
+			objects{late, volume("a", "1Gi", inLate, pointsAt("c", "uid-c"))}, binding.Binding, "a"},
+		"a class that does not exist": {claim("c", "1Gi", ofClass("x")), nil, binding.ClassMissing, ""},
+		"a class that cannot provision": {claim("c", "1Gi", ofClass("x")),
+			objects{class("x", "kubernetes.io/no-provisioner", "")}, binding.NoProvisioner, ""},
+		"a class that is migrated to a driver": {claim("c", "1Gi", ofClass("x")),
+			objects{class("x", "kubernetes.io/aws-ebs", "")}, binding.WaitsForProvisioner, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			step := stateOf(append(tc.others, tc.claim)...).ForClaim(tc.claim)
@@ -78,7 +94,8 @@ func TestABindIsFourWritesThatCarryTheFinalizers(t *testing.T) {
 		s.PutClaim(c)
 		s.PutVolume(step.Volume)
 	}
-	if diff := cmp.Diff([]binding.Action{binding.SaveVolume, binding.SaveVolumeStatus, binding.SaveClaim, binding.SaveClaimStatus}, actions); diff != "" {
+	if diff := cmp.Diff([]binding.Action{binding.SaveVolume, binding.SaveVolumeStatus, binding.SaveClaim, binding.SaveClaimStatus},
+		actions); diff != "" {
 		t.Error(diff)
 	}
 	if !slices.Contains(c.Finalizers, protection.ClaimFinalizer) || !slices.Contains(s.Volume("v").Finalizers, protection.VolumeFinalizer) {
@@ -94,7 +111,8 @@ func TestEveryMismatchIsListed(t *testing.T) {
 		c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "gold"}}
 	})
 	v := volume("v", "1Gi", offering(rox), pointsAt("other", ""), func(v *pv) {
-		v.DeletionTimestamp, v.Spec.VolumeMode, v.Spec.VolumeAttributesClassName = &metav1.Time{}, new(corev1.PersistentVolumeBlock), new("iops")
+		v.DeletionTimestamp, v.Spec.VolumeMode, v.Spec.VolumeAttributesClassName = &metav1.Time{},
+			new(corev1.PersistentVolumeBlock), new("iops")
 	})
 	want := []binding.Mismatch{
 		{Check: binding.CheckTaken, Message: "is reserved for claim ns/other"},
@@ -131,7 +149,8 @@ func TestAHostPathIsDeletedOnlyInsideTmp(t *testing.T) {
 	for path, want := range map[string]binding.Cause{
 		"/tmp/a": binding.Deleting, "/tmp//a/b/": binding.Deleting,
 		"/tmp": binding.CannotDelete, "/tmp/": binding.CannotDelete, "/tmp/.": binding.CannotDelete, "/tmp//": binding.CannotDelete,
-		"/tmp/../etc": binding.CannotDelete, "/tmpfs/a": binding.CannotDelete, "/var/tmp/a": binding.CannotDelete, "tmp/a": binding.CannotDelete,
+		"/tmp/../etc": binding.CannotDelete, "/tmpfs/a": binding.CannotDelete,
+		"/var/tmp/a": binding.CannotDelete, "tmp/a": binding.CannotDelete,
 	} {
 		step := stateOf().ForVolume(volume("v", "1Gi", pointsAt("gone", "uid"), func(v *pv) {
 			v.Status.Phase, v.Spec.PersistentVolumeReclaimPolicy = corev1.VolumeReleased, corev1.PersistentVolumeReclaimDelete

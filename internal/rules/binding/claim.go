@@ -13,7 +13,9 @@ import (
 // ForClaim returns the next step for a claim.
 func (s *State) ForClaim(claim *corev1.PersistentVolumeClaim) Step {
 	if marked := s.options.Migration.MarkClaim(claim); marked != claim {
-		return s.protected(Step{Action: SaveClaim, Cause: Marking, Message: "the claim's migration annotation is out of date", Claim: marked})
+		return s.protected(Step{
+			Action: SaveClaim, Cause: Marking, Message: "the claim's migration annotation is out of date", Claim: marked,
+		})
 	}
 	var step Step
 	switch {
@@ -66,10 +68,12 @@ func (s *State) forNamingClaim(claim *corev1.PersistentVolumeClaim) Step {
 	case storagehelpers.IsVolumeBoundToClaim(volume, claim):
 		return bind(claim, volume)
 	case volume.Spec.ClaimRef != nil:
-		return pending(claim, NamedVolumeTaken, fmt.Sprintf("the claim asks for volume %s, which %s", volume.Name, describeHolder(claim, volume)))
+		return pending(claim, NamedVolumeTaken,
+			fmt.Sprintf("the claim asks for volume %s, which %s", volume.Name, describeHolder(claim, volume)))
 	}
 	if mismatches := Mismatches(claim, volume); len(mismatches) > 0 {
-		return pending(claim, NamedVolumeMismatched, fmt.Sprintf("the claim asks for volume %s, which %s", volume.Name, joinMismatches(mismatches)))
+		return pending(claim, NamedVolumeMismatched,
+			fmt.Sprintf("the claim asks for volume %s, which %s", volume.Name, joinMismatches(mismatches)))
 	}
 	if heir := s.heir(volume); heir != nil && heir.UID != claim.UID {
 		return promised(claim, volume, heir)
@@ -134,7 +138,8 @@ func lost(claim *corev1.PersistentVolumeClaim, cause Cause, message string) Step
 
 func unbound(claim *corev1.PersistentVolumeClaim, phase corev1.PersistentVolumeClaimPhase, cause Cause, message string) Step {
 	status := &claim.Status
-	if status.Phase == phase && len(status.AccessModes) == 0 && len(status.Capacity) == 0 && status.CurrentVolumeAttributesClassName == nil {
+	if status.Phase == phase && len(status.AccessModes) == 0 && len(status.Capacity) == 0 &&
+		status.CurrentVolumeAttributesClassName == nil {
 		return Step{Cause: cause, Message: message, Claim: claim}
 	}
 	claim = claim.DeepCopy()

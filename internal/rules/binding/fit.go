@@ -41,7 +41,9 @@ type Mismatch struct {
 var (
 	whenReserved = []Check{CheckDeleting, CheckSize, CheckAccessModes, CheckVolumeMode, CheckAttributesClass}
 	whenNamed    = []Check{CheckTaken, CheckDeleting, CheckSize, CheckAccessModes, CheckVolumeMode, CheckAttributesClass, CheckClass}
-	whenUnasked  = []Check{CheckTaken, CheckDeleting, CheckSize, CheckAccessModes, CheckVolumeMode, CheckAttributesClass, CheckClass, CheckSelector}
+	whenUnasked  = []Check{
+		CheckTaken, CheckDeleting, CheckSize, CheckAccessModes, CheckVolumeMode, CheckAttributesClass, CheckClass, CheckSelector,
+	}
 )
 
 func checksFor(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) []Check {
@@ -113,7 +115,8 @@ func (c Check) describe(claim *corev1.PersistentVolumeClaim, volume *corev1.Pers
 	case CheckAccessModes:
 		return fmt.Sprintf("offers access modes %v, the claim asks for %v", volume.Spec.AccessModes, claim.Spec.AccessModes)
 	case CheckVolumeMode:
-		return fmt.Sprintf("has volume mode %s, the claim asks for %s", inspect.VolumeMode(volume.Spec.VolumeMode), inspect.VolumeMode(claim.Spec.VolumeMode))
+		return fmt.Sprintf("has volume mode %s, the claim asks for %s", inspect.VolumeMode(volume.Spec.VolumeMode),
+			inspect.VolumeMode(claim.Spec.VolumeMode))
 	case CheckAttributesClass:
 		return fmt.Sprintf("has attributes class %q, the claim asks for %q",
 			ptr.Deref(volume.Spec.VolumeAttributesClassName, ""), ptr.Deref(claim.Spec.VolumeAttributesClassName, ""))
@@ -132,7 +135,8 @@ func describeShortfall(size, request resource.Quantity) string {
 	if !mixed || amount.Vast(size) || amount.Bytes(size)%1e6 != 0 {
 		return fmt.Sprintf("offers %s, the claim asks for %s", &size, &request)
 	}
-	return fmt.Sprintf("offers %dM, the claim asks for %s (%dM)", size.ScaledValue(resource.Mega), &request, request.ScaledValue(resource.Mega))
+	return fmt.Sprintf("offers %dM, the claim asks for %s (%dM)", size.ScaledValue(resource.Mega),
+		&request, request.ScaledValue(resource.Mega))
 }
 
 // NamesClaim reports whether a volume's claimRef has the claim's name, whatever its UID.

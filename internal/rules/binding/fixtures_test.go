@@ -37,16 +37,20 @@ func edited[T any](object T, edits []func(T)) T {
 func volume(name, size string, edits ...func(*pv)) *pv {
 	return edited(&pv{
 		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID("uid-" + name), Annotations: map[string]string{}},
-		Spec:       corev1.PersistentVolumeSpec{Capacity: storage(size), AccessModes: modes{rwo}, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain},
-		Status:     corev1.PersistentVolumeStatus{Phase: corev1.VolumeAvailable},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity: storage(size), AccessModes: modes{rwo}, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
+		},
+		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeAvailable},
 	}, edits)
 }
 
 func claim(name, size string, edits ...func(*pvc)) *pvc {
 	return edited(&pvc{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID("uid-" + name), Annotations: map[string]string{}},
-		Spec:       corev1.PersistentVolumeClaimSpec{Resources: corev1.VolumeResourceRequirements{Requests: storage(size)}, AccessModes: modes{rwo}},
-		Status:     corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			Resources: corev1.VolumeResourceRequirements{Requests: storage(size)}, AccessModes: modes{rwo},
+		},
+		Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending},
 	}, edits)
 }
 

@@ -26,11 +26,16 @@ type kind struct {
 }
 
 func kindOfVolume(v *corev1.PersistentVolume) kind {
-	return kind{storagehelpers.GetPersistentVolumeClass(v), ptr.Deref(v.Spec.VolumeAttributesClassName, ""), inspect.VolumeMode(v.Spec.VolumeMode)}
+	return kind{
+		storagehelpers.GetPersistentVolumeClass(v), ptr.Deref(v.Spec.VolumeAttributesClassName, ""), inspect.VolumeMode(v.Spec.VolumeMode),
+	}
 }
 
 func kindOfClaim(c *corev1.PersistentVolumeClaim) kind {
-	return kind{storagehelpers.GetPersistentVolumeClaimClass(c), ptr.Deref(c.Spec.VolumeAttributesClassName, ""), inspect.VolumeMode(c.Spec.VolumeMode)}
+	return kind{
+		storagehelpers.GetPersistentVolumeClaimClass(c), ptr.Deref(c.Spec.VolumeAttributesClassName, ""),
+		inspect.VolumeMode(c.Spec.VolumeMode),
+	}
 }
 
 // label picks a shelf of a rack. The zero label is the shelf that has every
@@ -102,7 +107,8 @@ func (p pool) remove(name string) {
 	}
 	if len(r.shelves) == 0 {
 		k := kindOfVolume(volume)
-		if p.racks[k] = slices.DeleteFunc(p.racks[k], func(other *rack) bool { return other == r }); len(p.racks[k]) == 0 {
+		p.racks[k] = slices.DeleteFunc(p.racks[k], func(other *rack) bool { return other == r })
+		if len(p.racks[k]) == 0 {
 			delete(p.racks, k)
 		}
 	}

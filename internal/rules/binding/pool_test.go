@@ -36,7 +36,9 @@ var (
 		{MatchLabels: map[string]string{"x": "1"}},
 		{MatchLabels: map[string]string{"x": "", "y": "2"}},
 		{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "x", Operator: "In", Values: []string{"1", "2"}}}},
-		{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "x", Operator: "NotIn", Values: []string{"1"}}, {Key: "y", Operator: "Exists"}}},
+		{MatchExpressions: []metav1.LabelSelectorRequirement{
+			{Key: "x", Operator: "NotIn", Values: []string{"1"}}, {Key: "y", Operator: "Exists"},
+		}},
 		{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "y", Operator: "DoesNotExist"}}},
 	})
 )
@@ -81,7 +83,8 @@ func TestTheIndexFindsWhatAScanFinds(t *testing.T) {
 		var got, want string
 		if len(fitting) > 0 {
 			want = slices.MinFunc(fitting, func(a, b *pv) int {
-				return cmp.Or(countModes(a)-countModes(b), a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()), strings.Compare(a.Name, b.Name))
+				return cmp.Or(countModes(a)-countModes(b), a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()),
+					strings.Compare(a.Name, b.Name))
 			}).Name
 		}
 		if step := s.ForClaim(c); step.Volume != nil {

@@ -25,7 +25,10 @@ func (s *State) provision(claim *corev1.PersistentVolumeClaim) Step {
 		if class := s.DefaultClass(); class != nil {
 			claim = claim.DeepCopy()
 			claim.Spec.StorageClassName = ptr.To(class.Name)
-			return Step{Action: SaveClaim, Cause: GetsDefaultClass, Message: "the claim has no class, so it gets the default, " + class.Name, Claim: claim}
+			return Step{
+				Action: SaveClaim, Cause: GetsDefaultClass,
+				Message: "the claim has no class, so it gets the default, " + class.Name, Claim: claim,
+			}
 		}
 	}
 	name := storagehelpers.GetPersistentVolumeClaimClass(claim)
@@ -44,7 +47,8 @@ func (s *State) provision(claim *corev1.PersistentVolumeClaim) Step {
 		provisioner = class.Provisioner
 	}
 	if strings.HasPrefix(provisioner, migration.InTreePrefix) {
-		return pending(claim, NoProvisioner, fmt.Sprintf("no volume fits the claim, and class %s cannot provision one: nothing serves %s", name, provisioner))
+		return pending(claim, NoProvisioner,
+			fmt.Sprintf("no volume fits the claim, and class %s cannot provision one: nothing serves %s", name, provisioner))
 	}
 	message := fmt.Sprintf("waiting for provisioner %s to create a volume, or for an administrator to add one that fits", provisioner)
 	if claim.Annotations[storagehelpers.AnnStorageProvisioner] == provisioner {
@@ -79,7 +83,8 @@ func (s *State) DefaultClass() (newest *storagev1.StorageClass) {
 			class.Annotations["storageclass.beta.kubernetes.io/is-default-class"] != "true" {
 			continue
 		}
-		if newest == nil || cmp.Or(newest.CreationTimestamp.Compare(class.CreationTimestamp.Time), strings.Compare(class.Name, newest.Name)) < 0 {
+		if newest == nil ||
+			cmp.Or(newest.CreationTimestamp.Compare(class.CreationTimestamp.Time), strings.Compare(class.Name, newest.Name)) < 0 {
 			newest = class
 		}
 	}

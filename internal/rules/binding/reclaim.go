@@ -37,7 +37,9 @@ func release(volume *corev1.PersistentVolume) Step {
 	case volume.Spec.HostPath == nil && volume.Spec.NFS == nil:
 		return Failed(volume, CannotRecycle, "only hostPath and NFS volumes can be recycled")
 	}
-	return Step{Action: Recycle, Cause: Recycling, Message: "the volume is scrubbed by a pod, and then freed", Volume: volume, NeedsProof: true}
+	return Step{
+		Action: Recycle, Cause: Recycling, Message: "the volume is scrubbed by a pod, and then freed", Volume: volume, NeedsProof: true,
+	}
 }
 
 func released(volume *corev1.PersistentVolume) bool {
@@ -51,21 +53,28 @@ func deletion(volume *corev1.PersistentVolume) Step {
 		provisioner == "" && volume.Spec.CSI != nil:
 		return leftToDeleter(volume)
 	case provisioner != "" && provisioner != hostPathPlugin:
-		return Failed(volume, CannotDelete, fmt.Sprintf("nothing serves %s, which provisioned the volume, so nothing can delete it", provisioner))
+		return Failed(volume, CannotDelete,
+			fmt.Sprintf("nothing serves %s, which provisioned the volume, so nothing can delete it", provisioner))
 	case volume.Spec.HostPath == nil:
 		return Failed(volume, CannotDelete, "no provisioner made the volume, and nothing else can delete one of its type")
 	case !strings.HasPrefix(path.Clean(volume.Spec.HostPath.Path), DeletableRoot+"/"):
-		return Failed(volume, CannotDelete, fmt.Sprintf("a hostPath volume is deleted only under %s/, and this one is at %q", DeletableRoot, volume.Spec.HostPath.Path))
+		return Failed(volume, CannotDelete,
+			fmt.Sprintf("a hostPath volume is deleted only under %s/, and this one is at %q", DeletableRoot, volume.Spec.HostPath.Path))
 	case volume.DeletionTimestamp != nil && !slices.Contains(volume.Finalizers, storagehelpers.PVDeletionInTreeProtectionFinalizer):
 		// Another finalizer may keep the object for long, and by then the path may be
 		// in use again.
 		return Step{Cause: Deleting, Message: "the volume is being deleted", Volume: volume}
 	}
-	return Step{Action: DeleteHostPath, Cause: Deleting, Message: "the volume's directory is removed, and then the volume", Volume: volume, NeedsProof: true}
+	return Step{
+		Action: DeleteHostPath, Cause: Deleting, Message: "the volume's directory is removed, and then the volume",
+		Volume: volume, NeedsProof: true,
+	}
 }
 
 func leftToDeleter(volume *corev1.PersistentVolume) Step {
-	return Step{Cause: WaitsForDeleter, Message: fmt.Sprintf("waiting for provisioner %s to reclaim the volume", Deleter(volume)), Volume: volume}
+	return Step{
+		Cause: WaitsForDeleter, Message: fmt.Sprintf("waiting for provisioner %s to reclaim the volume", Deleter(volume)), Volume: volume,
+	}
 }
 
 // Deleter returns the provisioner or driver that is expected to delete a volume,

@@ -125,8 +125,10 @@ func RecyclerPod(volume *corev1.PersistentVolume, image string) *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: key.Namespace, Name: key.Name,
-			Annotations:     map[string]string{scrubsFor: releaseOf(volume)},
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "PersistentVolume", Name: volume.Name, UID: volume.UID, Controller: new(true)}},
+			Annotations: map[string]string{scrubsFor: releaseOf(volume)},
+			OwnerReferences: []metav1.OwnerReference{
+				{APIVersion: "v1", Kind: "PersistentVolume", Name: volume.Name, UID: volume.UID, Controller: new(true)},
+			},
 		},
 		Spec: corev1.PodSpec{
 			RestartPolicy:                corev1.RestartPolicyNever,
@@ -151,7 +153,9 @@ func whereItLives(volume *corev1.PersistentVolume) *corev1.Affinity {
 	if volume.Spec.NodeAffinity == nil {
 		return nil
 	}
-	return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: volume.Spec.NodeAffinity.Required.DeepCopy()}}
+	return &corev1.Affinity{
+		NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: volume.Spec.NodeAffinity.Required.DeepCopy()},
+	}
 }
 
 // RecyclerKey names the pod that scrubs a volume.

@@ -36,14 +36,22 @@ func TestAVolumeIsFreedOnlyByThePodThatScrubbedThisRelease(t *testing.T) {
 		change change
 		want   binding.Scrub
 	}{
-		"it succeeded":                   {func(*corev1.PersistentVolume, *corev1.Pod) {}, binding.Scrubbed},
-		"it still runs":                  {func(_ *corev1.PersistentVolume, p *corev1.Pod) { p.Status.Phase = corev1.PodRunning }, binding.AwaitPod},
-		"it scrubbed an earlier release": {func(v *corev1.PersistentVolume, _ *corev1.Pod) { v.Spec.ClaimRef.UID = "later" }, binding.DeletePod},
-		"it never mounted the volume":    {func(_ *corev1.PersistentVolume, p *corev1.Pod) { p.Spec.Volumes = nil }, binding.DeletePod},
-		"it scrubbed another path":       {func(v *corev1.PersistentVolume, _ *corev1.Pod) { v.Spec.HostPath.Path = "/srv/other" }, binding.DeletePod},
-		"it has just failed":             {func(_ *corev1.PersistentVolume, p *corev1.Pod) { p.Status.Phase = corev1.PodFailed }, binding.ScrubFailed},
-		"its failure is recorded":        {failed(time.Second), binding.AwaitRetry},
-		"its failure is old":             {failed(binding.ScrubRetry), binding.DeletePod},
+		"it succeeded": {func(*corev1.PersistentVolume, *corev1.Pod) {}, binding.Scrubbed},
+		"it still runs": {func(_ *corev1.PersistentVolume, p *corev1.Pod) {
+			p.Status.Phase = corev1.PodRunning
+		}, binding.AwaitPod},
+		"it scrubbed an earlier release": {func(v *corev1.PersistentVolume, _ *corev1.Pod) {
+			v.Spec.ClaimRef.UID = "later"
+		}, binding.DeletePod},
+		"it never mounted the volume": {func(_ *corev1.PersistentVolume, p *corev1.Pod) { p.Spec.Volumes = nil }, binding.DeletePod},
+		"it scrubbed another path": {func(v *corev1.PersistentVolume, _ *corev1.Pod) {
+			v.Spec.HostPath.Path = "/srv/other"
+		}, binding.DeletePod},
+		"it has just failed": {func(_ *corev1.PersistentVolume, p *corev1.Pod) {
+			p.Status.Phase = corev1.PodFailed
+		}, binding.ScrubFailed},
+		"its failure is recorded": {failed(time.Second), binding.AwaitRetry},
+		"its failure is old":      {failed(binding.ScrubRetry), binding.DeletePod},
 	} {
 		volume := releasedHostPath()
 		pod := binding.RecyclerPod(volume, "image")

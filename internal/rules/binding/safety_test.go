@@ -110,7 +110,8 @@ func (r *replica) decide(i int) {
 	f := flight{key: key}
 	if c := r.state.Claim(key); c != nil {
 		r.state.Unpark(key)
-		if f.step = r.state.ForClaim(c); f.step.Park {
+		f.step = r.state.ForClaim(c)
+		if f.step.Park {
 			r.state.Park(c)
 		}
 	} else if v := r.state.Volume(key.Name); v != nil && key.Namespace == "" {
@@ -192,7 +193,8 @@ func (s *server) checkSafety(t *rapid.T) {
 			}
 			// A volume has one claimRef, so this is also: no volume serves two claims.
 			v := s.volume(object.Spec.VolumeName)
-			if v == nil || v.Spec.ClaimRef == nil || v.Spec.ClaimRef.UID != object.UID || v.Status.Phase != corev1.VolumeBound || object.Status.Phase == corev1.ClaimLost {
+			if v == nil || v.Spec.ClaimRef == nil || v.Spec.ClaimRef.UID != object.UID ||
+				v.Status.Phase != corev1.VolumeBound || object.Status.Phase == corev1.ClaimLost {
 				t.Fatalf("claim %s (%s) does not have its volume: %v", object.Name, object.Status.Phase, v)
 			}
 		case *pv:
@@ -251,18 +253,22 @@ func (s *server) userActs(t *rapid.T) {
 	case onClaim && c != nil:
 		s.commit(claimKey, nil)
 	case onClaim:
-		if c = claim(claimKey.Name, "1G"); !plain {
+		c = claim(claimKey.Name, "1G")
+		if !plain {
 			c = drawClaim(t, claimKey.Name)
 		}
-		if c.UID = uid; linked {
+		c.UID = uid
+		if linked {
 			c.Spec.VolumeName = volumeKey.Name
 		}
 		s.commit(claimKey, c)
 	case v == nil:
-		if v = volume(volumeKey.Name, "2Gi"); !plain {
+		v = volume(volumeKey.Name, "2Gi")
+		if !plain {
 			v = drawVolume(t, volumeKey.Name)
 		}
-		if v.UID, v.Status.Phase = uid, corev1.VolumePending; linked {
+		v.UID, v.Status.Phase = uid, corev1.VolumePending
+		if linked {
 			pointsAt(claimKey.Name, "")(v)
 		}
 		s.commit(volumeKey, v)
@@ -276,7 +282,8 @@ func (s *server) userActs(t *rapid.T) {
 }
 
 func TestTwoReplicasStaySafeUnderStaleCachesLostWritesAndCrashes(t *testing.T) {
-	moves := strings.Fields("decide decide decide decide decide land land land land land watch watch watch watch watch user user lose-request lose-answer crash")
+	moves := strings.Fields("decide decide decide decide decide land land land land land " +
+		"watch watch watch watch watch user user lose-request lose-answer crash")
 	bound := 0
 	rapid.Check(t, func(t *rapid.T) {
 		s := &server{objects: map[binding.Key]metav1.Object{}}

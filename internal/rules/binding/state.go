@@ -235,7 +235,8 @@ func (s *State) aroundVolume(wake []Key, volume *corev1.PersistentVolume) []Key 
 // aroundClass looks at every claim, which is affordable because classes rarely change.
 func (s *State) aroundClass(name string) (wake []Key) {
 	for _, claim := range s.claims {
-		if claim.Spec.VolumeName == "" && (!storagehelpers.PersistentVolumeClaimHasClass(claim) || storagehelpers.GetPersistentVolumeClaimClass(claim) == name) {
+		if claim.Spec.VolumeName == "" &&
+			(!storagehelpers.PersistentVolumeClaimHasClass(claim) || storagehelpers.GetPersistentVolumeClaimClass(claim) == name) {
 			wake = append(wake, s.aroundClaim(nil, claim)...)
 		}
 	}
@@ -281,7 +282,8 @@ func appendNew(keys []Key, more ...Key) []Key {
 }
 
 func unlist[K, V comparable](lists map[K][]V, key K, value V) {
-	if lists[key] = slices.DeleteFunc(lists[key], func(v V) bool { return v == value }); len(lists[key]) == 0 {
+	lists[key] = slices.DeleteFunc(lists[key], func(v V) bool { return v == value })
+	if len(lists[key]) == 0 {
 		delete(lists, key)
 	}
 }

@@ -12,7 +12,10 @@ import (
 // ForVolume returns the next step for a volume.
 func (s *State) ForVolume(volume *corev1.PersistentVolume) Step {
 	if marked := s.options.Migration.MarkVolume(volume); marked != volume {
-		return s.protected(Step{Action: SaveVolume, Cause: Marking, Message: "the volume's migration annotation or deletion finalizers are out of date", Volume: marked})
+		return s.protected(Step{
+			Action: SaveVolume, Cause: Marking, Message: "the volume's migration annotation or deletion finalizers are out of date",
+			Volume: marked,
+		})
 	}
 	var step Step
 	switch ref := volume.Spec.ClaimRef; {
@@ -64,7 +67,8 @@ func (s *State) forTakenVolume(volume *corev1.PersistentVolume) Step {
 		message := fmt.Sprintf("claim %s has gone to volume %s", KeyOf(claim), claim.Spec.VolumeName)
 		return Step{Action: SaveVolume, Cause: ClaimWentElsewhere, Message: message, Volume: Freed(volume), Claim: claim}
 	case inspect.VolumeMode(claim.Spec.VolumeMode) != inspect.VolumeMode(volume.Spec.VolumeMode):
-		message := fmt.Sprintf("volume %s is reserved for claim %s, but %s", volume.Name, KeyOf(claim), CheckVolumeMode.describe(claim, volume))
+		message := fmt.Sprintf("volume %s is reserved for claim %s, but %s", volume.Name,
+			KeyOf(claim), CheckVolumeMode.describe(claim, volume))
 		return Step{Cause: ReservedWrongMode, Message: message, Volume: volume, Claim: claim}
 	}
 	return Step{Cause: Reserved, Message: "the volume is reserved for claim " + KeyOf(claim).String(), Volume: volume, Claim: claim}

@@ -22,7 +22,9 @@ func Find(claim *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaim
 
 // Set gives the claim a condition and returns it. One that is already there
 // keeps its time, so that a repeat changes nothing.
-func Set(claim *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType, message string, now time.Time) *corev1.PersistentVolumeClaimCondition {
+func Set(
+	claim *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType, message string, now time.Time,
+) *corev1.PersistentVolumeClaimCondition {
 	if Find(claim, kind) == nil {
 		claim.Status.Conditions = append(claim.Status.Conditions, corev1.PersistentVolumeClaimCondition{
 			Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(now),

@@ -23,7 +23,8 @@ func Missing(pod *corev1.Pod, volume *corev1.Volume, existing *corev1.Persistent
 	case volume.Ephemeral == nil || volume.Ephemeral.VolumeClaimTemplate == nil || pod.DeletionTimestamp != nil:
 		return nil, nil
 	case existing != nil && !metav1.IsControlledBy(existing, pod):
-		return nil, fmt.Errorf("claim %s/%s exists but was not created for pod %s, which is not its owner", existing.Namespace, existing.Name, pod.Name)
+		return nil, fmt.Errorf("claim %s/%s exists but was not created for pod %s, which is not its owner",
+			existing.Namespace, existing.Name, pod.Name)
 	case existing != nil:
 		return nil, nil
 	}

@@ -74,7 +74,9 @@ func Decide(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume
 	}
 	plan := decideBound(claim, volume, facts)
 	if plan.Step == Expand && facts.MustBeUnused {
-		return Plan{Step: WaitUntilUnused, Size: plan.Size, Reason: "the driver cannot grow a volume that is in use; stop the pods that use it"}
+		return Plan{
+			Step: WaitUntilUnused, Size: plan.Size, Reason: "the driver cannot grow a volume that is in use; stop the pods that use it",
+		}
 	}
 	return plan
 }
@@ -91,7 +93,10 @@ func decideBound(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentV
 		expand  = Plan{Step: Expand, Size: request, Reason: fmt.Sprintf("the claim asks for %s and has %s", &request, &have)}
 		repeat  = Plan{Step: Expand, Size: target, Reason: fmt.Sprintf("the expansion to %s is not complete", &target)}
 		finish  = Plan{Step: Finish, Size: have, Reason: "the claim has what it asks for"}
-		forNode = Plan{Step: WaitForNode, Size: disk, Reason: fmt.Sprintf("the volume has grown to %s; its node completes the expansion while a pod uses the claim", &disk)}
+		forNode = Plan{
+			Step: WaitForNode, Size: disk,
+			Reason: fmt.Sprintf("the volume has grown to %s; its node completes the expansion while a pod uses the claim", &disk),
+		}
 	)
 	switch state {
 	case "":
@@ -128,7 +133,9 @@ func decideBound(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentV
 		if amount.Compare(request, disk) > 0 || facts.NodeOnly && amount.Compare(request, target) != 0 {
 			return expand
 		}
-		return Plan{Step: Infeasible, Size: disk, Reason: refused(disk, conditions.Find(claim, corev1.PersistentVolumeClaimNodeResizeError))}
+		return Plan{
+			Step: Infeasible, Size: disk, Reason: refused(disk, conditions.Find(claim, corev1.PersistentVolumeClaimNodeResizeError)),
+		}
 	}
 	return Plan{Step: None, Reason: fmt.Sprintf("the state %q belongs to another controller", state)}
 }

@@ -79,29 +79,40 @@ func TestBothHalvesKnowWhoseTurnItIs(t *testing.T) {
 		size       int64
 		node       Step
 	}{
-		"nothing is asked":           {pair: newPair(), controller: None, node: None},
-		"more is asked":              {pair: newPair().ask(5), controller: Expand, size: 5, node: None},
-		"the volume is another's":    {pair: newPair().ask(5).grow(5).with(func(p pair) { p.volume.Spec.ClaimRef.UID = "old" }), controller: None, node: None},
-		"in use, offline":            {pair: newPair().ask(5), facts: Facts{MustBeUnused: true}, controller: WaitUntilUnused, size: 5, node: None},
-		"lowered with no answer":     {pair: newPair().start(5).fail(Failed).fail(Unanswered).ask(2), controller: Expand, size: 5, node: None},
-		"lowered after a failure":    {pair: newPair().start(5).fail(Failed).ask(2), controller: Expand, size: 2, node: None},
-		"refused":                    {pair: newPair().start(5).fail(Refused), controller: Infeasible, size: 5, node: None},
-		"refused long ago":           {pair: newPair().start(5).fail(Refused), later: InfeasibleRetry, controller: Expand, size: 5, node: None},
+		"nothing is asked": {pair: newPair(), controller: None, node: None},
+		"more is asked":    {pair: newPair().ask(5), controller: Expand, size: 5, node: None},
+		"the volume is another's": {pair: newPair().ask(5).grow(5).with(func(p pair) { p.volume.Spec.ClaimRef.UID = "old" }),
+			controller: None, node: None},
+		"in use, offline": {pair: newPair().ask(5), facts: Facts{MustBeUnused: true},
+			controller: WaitUntilUnused, size: 5, node: None},
+		"lowered with no answer": {pair: newPair().start(5).fail(Failed).fail(Unanswered).ask(2),
+			controller: Expand, size: 5, node: None},
+		"lowered after a failure": {pair: newPair().start(5).fail(Failed).ask(2), controller: Expand, size: 2, node: None},
+		"refused":                 {pair: newPair().start(5).fail(Refused), controller: Infeasible, size: 5, node: None},
+		"refused long ago": {pair: newPair().start(5).fail(Refused),
+			later: InfeasibleRetry, controller: Expand, size: 5, node: None},
 		"refused, then lowered":      {pair: newPair().start(5).fail(Refused).ask(2), controller: Expand, size: 2, node: None},
 		"refused, then withdrawn":    {pair: newPair().start(5).fail(Refused).ask(1), controller: Finish, size: 1, node: None},
 		"only the volume is written": {pair: newPair().start(5).grow(5), controller: Expand, size: 5, node: WaitForController},
 		"handed over":                {pair: newPair().start(5).grow(5).handOver(), controller: WaitForNode, size: 5, node: Expand},
-		"the node's volume is stale": {pair: newPair().start(5).grow(3).handOver(), controller: WaitForNode, size: 3, node: WaitForController},
-		"an older resizer's turn":    {pair: newPair().start(5).grow(5).handOver().with(noState), controller: WaitForNode, size: 5, node: Expand},
+		"the node's volume is stale": {pair: newPair().start(5).grow(3).handOver(),
+			controller: WaitForNode, size: 3, node: WaitForController},
+		"an older resizer's turn": {pair: newPair().start(5).grow(5).handOver().with(noState),
+			controller: WaitForNode, size: 5, node: Expand},
 		"an older kubelet finished": {
 			pair:       newPair().start(5).grow(5).handOver().with(func(p pair) { setStorage(&p.claim.Status.Capacity, size(5)) }),
 			controller: Finish, size: 5, node: None,
 		},
-		"the node failed":             {pair: newPair().start(5).grow(5).handOver().failOnNode(false), controller: WaitForNode, size: 5, node: Expand},
-		"a grown disk cannot shrink":  {pair: newPair().start(5).grow(5).handOver().failOnNode(true).ask(2), controller: Infeasible, size: 5, node: Infeasible},
-		"the node refused long ago":   {pair: newPair().start(5).grow(5).handOver().failOnNode(true), later: InfeasibleRetry, controller: Infeasible, size: 5, node: Expand},
-		"a node-only size is lowered": {pair: newPair().start(5).grow(5).handOver().failOnNode(true).ask(2), facts: Facts{NodeOnly: true}, controller: Expand, size: 2, node: Infeasible},
-		"a state of the future":       {pair: newPair().ask(5).with(func(p pair) { setState(p.claim, "New") }), controller: None, node: None},
+		"the node failed": {pair: newPair().start(5).grow(5).handOver().failOnNode(false),
+			controller: WaitForNode, size: 5, node: Expand},
+		"a grown disk cannot shrink": {pair: newPair().start(5).grow(5).handOver().failOnNode(true).ask(2),
+			controller: Infeasible, size: 5, node: Infeasible},
+		"the node refused long ago": {pair: newPair().start(5).grow(5).handOver().failOnNode(true),
+			later: InfeasibleRetry, controller: Infeasible, size: 5, node: Expand},
+		"a node-only size is lowered": {pair: newPair().start(5).grow(5).handOver().failOnNode(true).ask(2),
+			facts: Facts{NodeOnly: true}, controller: Expand, size: 2, node: Infeasible},
+		"a state of the future": {pair: newPair().ask(5).with(func(p pair) { setState(p.claim, "New") }),
+			controller: None, node: None},
 	} {
 		c.facts.Now = noon.Add(c.later)
 		if plan := Decide(c.claim, c.volume, c.facts); plan.Step != c.controller || plan.Size.Value() != c.size || plan.Reason == "" {
@@ -160,7 +171,8 @@ func TestExpansionIsHonestAndConverges(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"ask": func(t *rapid.T) { p.ask(rapid.Int64Range(have()+1, 2*largest).Draw(t, "size")) },
 			"controller": func(t *rapid.T) {
-				controller(rapid.SampledFrom([]string{"", "dies before the call", "fails", "times out", "dies between writes"}).Draw(t, "fault"))
+				controller(rapid.SampledFrom([]string{"", "dies before the call", "fails",
+					"times out", "dies between writes"}).Draw(t, "fault"))
 			},
 			"node": func(*rapid.T) { node() },
 			"": func(t *rapid.T) {

@@ -23,7 +23,9 @@ type Handoff struct {
 
 // HandOff decides for a claim and its volume, which is nil if it is missing.
 // drives reports whether a driver's resizer is at hand, and so speaks for itself.
-func HandOff(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume, plugins migration.Plugins, drives func(driver string) bool) (Handoff, error) {
+func HandOff(
+	claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume, plugins migration.Plugins, drives func(driver string) bool,
+) (Handoff, error) {
 	switch {
 	case claim.Status.Phase != corev1.ClaimBound, !inspect.WantsMore(claim) && (volume == nil || !HalfGrown(volume, plugins)):
 		return Handoff{}, nil
@@ -34,7 +36,9 @@ func HandOff(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolum
 	}
 	switch driver, migrated := plugins.VolumeDriver(volume); {
 	case migrated:
-		return Handoff{Resizer: driver, Waiting: fmt.Sprintf("the volume is migrated to CSI; waiting for the resizer of %s to expand it", driver)}, nil
+		return Handoff{
+			Resizer: driver, Waiting: fmt.Sprintf("the volume is migrated to CSI; waiting for the resizer of %s to expand it", driver),
+		}, nil
 	case !drives(driver):
 		return Handoff{Waiting: "waiting for an external resizer to expand the volume"}, nil
 	}

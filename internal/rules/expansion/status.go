@@ -30,7 +30,8 @@ const busyReason = "VolumeInUse"
 // MarkStarted records that the controller is about to ask the driver for size.
 // From here on the size counts against the namespace's quota.
 func MarkStarted(claim *corev1.PersistentVolumeClaim, size resource.Quantity, now time.Time) {
-	if state := State(claim); !amount.Equal(size, allocated(claim)) || state == "" || state == corev1.PersistentVolumeClaimNodeResizeInfeasible {
+	state := State(claim)
+	if !amount.Equal(size, allocated(claim)) || state == "" || state == corev1.PersistentVolumeClaimNodeResizeInfeasible {
 		// Errors about another size say nothing of this one.
 		conditions.Drop(claim, corev1.PersistentVolumeClaimControllerResizeError, corev1.PersistentVolumeClaimNodeResizeError,
 			corev1.PersistentVolumeClaimFileSystemResizePending)
@@ -62,7 +63,8 @@ func MarkFailed(claim *corev1.PersistentVolumeClaim, failure Failure, message st
 
 // MarkWaiting shows on the claim that its plan is WaitUntilUnused.
 func MarkWaiting(claim *corev1.PersistentVolumeClaim, plan Plan, now time.Time) {
-	if State(claim) == corev1.PersistentVolumeClaimControllerResizeInProgress && conditions.Find(claim, corev1.PersistentVolumeClaimControllerResizeError) == nil {
+	if State(claim) == corev1.PersistentVolumeClaimControllerResizeInProgress &&
+		conditions.Find(claim, corev1.PersistentVolumeClaimControllerResizeError) == nil {
 		// An earlier call still has no answer.
 		MarkFailed(claim, Unanswered, plan.Reason, now)
 		return
@@ -88,7 +90,8 @@ func MarkVolumeGrown(volume *corev1.PersistentVolume, claim *corev1.PersistentVo
 // MarkNodePending hands the expansion over to the node.
 func MarkNodePending(claim *corev1.PersistentVolumeClaim, now time.Time) {
 	conditions.Drop(claim, corev1.PersistentVolumeClaimControllerResizeError)
-	conditions.Set(claim, corev1.PersistentVolumeClaimFileSystemResizePending, "The volume has grown. Its node completes the expansion while a pod uses the claim.", now)
+	conditions.Set(claim, corev1.PersistentVolumeClaimFileSystemResizePending,
+		"The volume has grown. Its node completes the expansion while a pod uses the claim.", now)
 	setState(claim, corev1.PersistentVolumeClaimNodeResizePending)
 }
 

@@ -24,12 +24,14 @@ func Bound(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume)
 
 // WantsMore reports whether a Bound claim requests more than it has.
 func WantsMore(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.Status.Phase == corev1.ClaimBound && amount.Compare(*claim.Spec.Resources.Requests.Storage(), *claim.Status.Capacity.Storage()) > 0
+	return claim.Status.Phase == corev1.ClaimBound &&
+		amount.Compare(*claim.Spec.Resources.Requests.Storage(), *claim.Status.Capacity.Storage()) > 0
 }
 
 // Provisioner returns the provisioner that the binder has handed a claim to, if it has.
 func Provisioner(claim *corev1.PersistentVolumeClaim) (name string, ok bool) {
-	if name, ok = claim.Annotations[storagehelpers.AnnStorageProvisioner]; !ok {
+	name, ok = claim.Annotations[storagehelpers.AnnStorageProvisioner]
+	if !ok {
 		name, ok = claim.Annotations[storagehelpers.AnnBetaStorageProvisioner]
 	}
 	return name, ok

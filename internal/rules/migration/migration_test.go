@@ -44,10 +44,12 @@ func TestAVolumeIsMarkedForWhoeverDeletesIt(t *testing.T) {
 		migratedTo  string
 		after       []string
 	}{
-		"migrated":            {migration.Plugins{}, plugin, "Delete", []string{inTree, external, "other"}, driver, []string{external, "other"}},
+		"migrated": {migration.Plugins{}, plugin, "Delete", []string{inTree, external, "other"},
+			driver, []string{external, "other"}},
 		"rolled back, Delete": {rolledBack(t), plugin, "Delete", []string{external, "other"}, "", []string{"other", inTree}},
 		"rolled back, Retain": {rolledBack(t), plugin, "Retain", []string{inTree, external}, "", nil},
-		"external":            {migration.Plugins{}, "example.com/disk", "Retain", []string{inTree, external}, "", []string{inTree, external}},
+		"external": {migration.Plugins{}, "example.com/disk", "Retain",
+			[]string{inTree, external}, "", []string{inTree, external}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			volume := &corev1.PersistentVolume{
@@ -57,7 +59,8 @@ func TestAVolumeIsMarkedForWhoeverDeletesIt(t *testing.T) {
 			}
 			original := volume.DeepCopy()
 			marked := tc.plugins.MarkVolume(volume)
-			if diff := cmp.Diff(tc.after, marked.Finalizers, cmpopts.EquateEmpty()) + cmp.Diff(tc.migratedTo, marked.Annotations[storagehelpers.AnnMigratedTo]) + cmp.Diff(original, volume); diff != "" {
+			if diff := cmp.Diff(tc.after, marked.Finalizers, cmpopts.EquateEmpty()) + cmp.Diff(tc.migratedTo,
+				marked.Annotations[storagehelpers.AnnMigratedTo]) + cmp.Diff(original, volume); diff != "" {
 				t.Error(diff)
 			}
 			if tc.plugins.MarkVolume(marked) != marked {
@@ -68,7 +71,9 @@ func TestAVolumeIsMarkedForWhoeverDeletesIt(t *testing.T) {
 }
 
 func TestAClaimIsMarkedAndRolledBack(t *testing.T) {
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{storagehelpers.AnnBetaStorageProvisioner: plugin}}}
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{storagehelpers.AnnBetaStorageProvisioner: plugin}},
+	}
 	marked := migration.Plugins{}.MarkClaim(claim)
 	if got := marked.Annotations[storagehelpers.AnnMigratedTo]; got != driver {
 		t.Errorf("migrated to %q", got)
@@ -80,12 +85,15 @@ func TestAClaimIsMarkedAndRolledBack(t *testing.T) {
 
 func TestTranslationFollowsTheSetting(t *testing.T) {
 	disk := &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: "vol-1"}
-	volume := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{AWSElasticBlockStore: disk}}}
+	volume := &corev1.PersistentVolume{
+		Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: corev1.PersistentVolumeSource{AWSElasticBlockStore: disk}},
+	}
 	for want, plugins := range map[bool]migration.Plugins{true: {}, false: rolledBack(t)} {
 		if got, migrated, err := plugins.Volume(volume); err != nil || migrated != want || (got.Spec.CSI != nil) != want {
 			t.Errorf("migration %t: volume %v, %v", want, got, err)
 		}
-		if got, err := plugins.Inline(&corev1.Volume{VolumeSource: corev1.VolumeSource{AWSElasticBlockStore: disk}}, "ns"); err != nil || (got != nil) != want {
+		got, err := plugins.Inline(&corev1.Volume{VolumeSource: corev1.VolumeSource{AWSElasticBlockStore: disk}}, "ns")
+		if err != nil || (got != nil) != want {
 			t.Errorf("migration %t: inline %v, %v", want, got, err)
 		}
 		if got, _, err := plugins.Class(&storagev1.StorageClass{Provisioner: plugin}); err != nil || (got.Provisioner == driver) != want {

@@ -16,7 +16,9 @@ func TestATranslationThatPanicsIsAnError(t *testing.T) {
 }
 
 func TestAnInlineVSphereVolumeWithAPolicyIsTranslated(t *testing.T) {
-	source := corev1.VolumeSource{VsphereVolume: &corev1.VsphereVirtualDiskVolumeSource{VolumePath: "[ds1] a.vmdk", StoragePolicyName: "gold"}}
+	source := corev1.VolumeSource{
+		VsphereVolume: &corev1.VsphereVirtualDiskVolumeSource{VolumePath: "[ds1] a.vmdk", StoragePolicyName: "gold"},
+	}
 	got, err := Plugins{}.Inline(&corev1.Volume{Name: "data", VolumeSource: source}, "team")
 	if err != nil || got.Spec.CSI.VolumeAttributes["storagepolicyname"] != "gold" {
 		t.Errorf("got %v, %v", got, err)

@@ -34,7 +34,9 @@ func TestWhichPodsHoldAClaim(t *testing.T) {
 		pod := &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "pod", UID: "owner"},
 			Spec: corev1.PodSpec{NodeName: "node", Volumes: []corev1.Volume{{Name: "data",
-				VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}}}}},
+				VolumeSource: corev1.VolumeSource{
+					PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name},
+				}}}},
 		}
 		tc.edit(pod)
 		if got := protection.Holds(pod, claim); got != tc.want {

@@ -71,7 +71,8 @@ func NewOrder(driver string, claim *corev1.PersistentVolumeClaim, class *storage
 	tokens := claimTokens(name, claim.Namespace, claim.Name, claim.Annotations)
 	secrets := map[string]*corev1.SecretReference{}
 	for _, purpose := range slices.Sorted(maps.Keys(secretPurposes)) {
-		if secrets[purpose], err = volumeSecret(class.Parameters, purpose, tokens); err != nil {
+		secrets[purpose], err = volumeSecret(class.Parameters, purpose, tokens)
+		if err != nil {
 			return nil, fmt.Errorf("storage class %s: %w", class.Name, err)
 		}
 	}

@@ -32,18 +32,28 @@ type scene struct {
 }
 
 func newScene(change func(*scene)) *scene {
-	s := &scene{p: Provisioner{Driver: driver}, class: &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: driver}}
+	s := &scene{
+		p: Provisioner{Driver: driver}, class: &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: driver},
+	}
 	s.claim = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
-		Namespace: "team", Name: "data", UID: "new", Annotations: map[string]string{storagehelpers.AnnStorageProvisioner: driver, "key": "chosen"},
+		Namespace: "team", Name: "data", UID: "new", Annotations: map[string]string{
+			storagehelpers.AnnStorageProvisioner: driver, "key": "chosen",
+		},
 	}}
 	s.claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
 	s.source = s.claim.DeepCopy()
 	s.source.Name, s.source.UID, s.source.Spec.VolumeName, s.source.Status.Phase = "source", "old", "volume", corev1.ClaimBound
-	s.volume = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "volume", Finalizers: []string{VolumeFinalizer}}, Spec: corev1.PersistentVolumeSpec{
-		ClaimRef: &corev1.ObjectReference{Namespace: "team", Name: "source", UID: "old"}, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: "disk"}},
-	}, Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound}}
-	s.snapshot = &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Name: "backup", UID: "backup"}, Status: &snapshotv1.VolumeSnapshotStatus{ReadyToUse: new(true)}}
+	s.volume = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "volume", Finalizers: []string{VolumeFinalizer}},
+		Spec: corev1.PersistentVolumeSpec{
+			ClaimRef:                      &corev1.ObjectReference{Namespace: "team", Name: "source", UID: "old"},
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: "disk"},
+			},
+		}, Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound}}
+	s.snapshot = &snapshotv1.VolumeSnapshot{
+		ObjectMeta: metav1.ObjectMeta{Name: "backup", UID: "backup"}, Status: &snapshotv1.VolumeSnapshotStatus{ReadyToUse: new(true)},
+	}
 	s.content = &snapshotv1.VolumeSnapshotContent{
 		Spec:   snapshotv1.VolumeSnapshotContentSpec{Driver: driver, VolumeSnapshotRef: corev1.ObjectReference{UID: "backup"}},
 		Status: &snapshotv1.VolumeSnapshotContentStatus{SnapshotHandle: new("snap")},
@@ -109,15 +119,21 @@ func TestForVolume(t *testing.T) {
 		want   VolumeStep
 		change func(*scene)
 	}{
-		"bound":                      {Keep, func(*scene) {}},
-		"bound and deleted":          {Keep, func(s *scene) { s.volume.DeletionTimestamp = &metav1.Time{} }},
-		"bound with no finalizer":    {AddFinalizer, func(s *scene) { s.volume.Finalizers = nil }},
-		"released":                   {Delete, released(func(*scene) {})},
-		"released and deleted":       {Delete, released(func(s *scene) { s.volume.DeletionTimestamp = &metav1.Time{} })},
-		"finalizer removed by hand":  {Keep, released(func(s *scene) { s.volume.DeletionTimestamp, s.volume.Finalizers = &metav1.Time{}, nil })},
-		"retained":                   {RemoveFinalizer, released(func(s *scene) { s.volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain })},
-		"freed for another claim":    {Keep, released(func(s *scene) { s.volume.Spec.ClaimRef.UID = "" })},
-		"freed and deleted":          {RemoveFinalizer, released(func(s *scene) { s.volume.Spec.ClaimRef, s.volume.DeletionTimestamp = nil, &metav1.Time{} })},
+		"bound":                   {Keep, func(*scene) {}},
+		"bound and deleted":       {Keep, func(s *scene) { s.volume.DeletionTimestamp = &metav1.Time{} }},
+		"bound with no finalizer": {AddFinalizer, func(s *scene) { s.volume.Finalizers = nil }},
+		"released":                {Delete, released(func(*scene) {})},
+		"released and deleted":    {Delete, released(func(s *scene) { s.volume.DeletionTimestamp = &metav1.Time{} })},
+		"finalizer removed by hand": {Keep, released(func(s *scene) {
+			s.volume.DeletionTimestamp, s.volume.Finalizers = &metav1.Time{}, nil
+		})},
+		"retained": {RemoveFinalizer, released(func(s *scene) {
+			s.volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		})},
+		"freed for another claim": {Keep, released(func(s *scene) { s.volume.Spec.ClaimRef.UID = "" })},
+		"freed and deleted": {RemoveFinalizer, released(func(s *scene) {
+			s.volume.Spec.ClaimRef, s.volume.DeletionTimestamp = nil, &metav1.Time{}
+		})},
 		"its claim exists":           {Hold, released(func(s *scene) { s.users.Claim, s.source.Spec.VolumeName = s.source, "volume" })},
 		"its claim went elsewhere":   {Delete, released(func(s *scene) { s.users.Claim, s.source.Spec.VolumeName = s.source, "other" })},
 		"a new claim has the name":   {Delete, released(func(s *scene) { s.users.Claim = s.claim })},
@@ -184,7 +200,8 @@ func TestOnlyASourceThatIsTheUsersOwnIsCopied(t *testing.T) {
 	} {
 		s := newScene(change)
 		handle, err := CheckRestore(driver, s.claim, s.snapshot, s.content)
-		if says(t, handle, err, strings.TrimSpace(want)); (handle == "snap") != (strings.TrimSpace(want) == "") {
+		says(t, handle, err, strings.TrimSpace(want))
+		if (handle == "snap") != (strings.TrimSpace(want) == "") {
 			t.Errorf("%q: got the handle %q and %v", want, handle, err)
 		}
 	}
@@ -212,7 +229,8 @@ func TestClassParameters(t *testing.T) {
 			continue
 		}
 		a := order.Volume.Annotations
-		says(t, fmt.Sprintf("secret %s/%s, %s, %v", a[annDeletionSecretNamespace], a[annDeletionSecretName], order.Volume.Spec.CSI.FSType, order.Parameters), nil, want)
+		says(t, fmt.Sprintf("secret %s/%s, %s, %v", a[annDeletionSecretNamespace], a[annDeletionSecretName],
+			order.Volume.Spec.CSI.FSType, order.Parameters), nil, want)
 	}
 }
 
@@ -305,7 +323,8 @@ func FuzzParseOrder(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		if order, err := ParseOrder(encoded, driver, "new"); err == nil {
-			if volume, err := order.Fulfil(Disk{Handle: "x", Filled: true}); err != nil || volume.Name != "pvc-new" || volume.Spec.CSI.Driver != driver {
+			volume, err := order.Fulfil(Disk{Handle: "x", Filled: true})
+			if err != nil || volume.Name != "pvc-new" || volume.Spec.CSI.Driver != driver {
 				t.Errorf("got %v, %v", volume, err)
 			}
 		}
@@ -321,7 +340,8 @@ func FuzzSecretRef(f *testing.F) {
 			ref, _ := SecretRef(parameters, "x", claimTokens("volume", "team", chosen, map[string]string{"a.namespace": chosen}))
 			return ref
 		}
-		if one, two := resolve("aaa"), resolve("bbb"); one != nil && (one.Namespace != two.Namespace || len(validation.IsDNS1123Subdomain(one.Name)) > 0) {
+		one, two := resolve("aaa"), resolve("bbb")
+		if one != nil && (one.Namespace != two.Namespace || len(validation.IsDNS1123Subdomain(one.Name)) > 0) {
 			t.Errorf("a user steered %v to %v", one, two)
 		}
 	})

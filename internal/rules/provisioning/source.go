@@ -82,7 +82,9 @@ func CheckClone(driver string, claim, source *corev1.PersistentVolumeClaim, volu
 
 // CheckRestore returns the handle of the snapshot to restore, or why the claim cannot be restored
 // from it. The content is the snapshot's, or nil if it has none.
-func CheckRestore(driver string, claim *corev1.PersistentVolumeClaim, snapshot *snapshotv1.VolumeSnapshot, content *snapshotv1.VolumeSnapshotContent) (string, error) {
+func CheckRestore(
+	driver string, claim *corev1.PersistentVolumeClaim, snapshot *snapshotv1.VolumeSnapshot, content *snapshotv1.VolumeSnapshotContent,
+) (string, error) {
 	status := ptr.Deref(snapshot.Status, snapshotv1.VolumeSnapshotStatus{})
 	switch {
 	// A deleted snapshot waits for the claims that name it, so it serves them until its content goes.
@@ -98,8 +100,10 @@ func CheckRestore(driver string, claim *corev1.PersistentVolumeClaim, snapshot *
 		return "", fmt.Errorf("the claim requests %s, less than the %s that the snapshot %s needs",
 			claim.Spec.Resources.Requests.Storage(), status.RestoreSize, snapshot.Name)
 	// Mounting a block volume that a user wrote hands the kernel a filesystem of their making.
-	case content.Spec.SourceVolumeMode != nil && *content.Spec.SourceVolumeMode != inspect.VolumeMode(claim.Spec.VolumeMode) && !allowsModeChange(content):
-		return "", fmt.Errorf("the snapshot %s is of a %s volume: to restore it as %s, an administrator must annotate the VolumeSnapshotContent %s with %s=true",
+	case content.Spec.SourceVolumeMode != nil && *content.Spec.SourceVolumeMode != inspect.VolumeMode(claim.Spec.VolumeMode) &&
+		!allowsModeChange(content):
+		return "", fmt.Errorf("the snapshot %s is of a %s volume: to restore it as %s, "+
+			"an administrator must annotate the VolumeSnapshotContent %s with %s=true",
 			snapshot.Name, *content.Spec.SourceVolumeMode, inspect.VolumeMode(claim.Spec.VolumeMode), content.Name, annAllowModeChange)
 	}
 	return *content.Status.SnapshotHandle, nil

@@ -34,7 +34,8 @@ func decideNew(o Observed) Plan {
 	}
 	class := &o.Classes[i]
 	if class.Driver != volume.Spec.CSI.Driver {
-		return fail(WrongDriver, "VolumeSnapshotClass %s is for driver %s, and the volume belongs to %s", name, class.Driver, volume.Spec.CSI.Driver)
+		return fail(WrongDriver, "VolumeSnapshotClass %s is for driver %s, and the volume belongs to %s",
+			name, class.Driver, volume.Spec.CSI.Driver)
 	}
 	content, err := newContent(snapshot, class, volume)
 	finalizers := finalizersFor(class.DeletionPolicy)
@@ -66,7 +67,9 @@ func defaultClass(classes []snapshotv1.VolumeSnapshotClass, driver string) Plan 
 	return fail(SeveralDefaults, "the snapshot names no class, and driver %s has several defaults: %s", driver, strings.Join(names, ", "))
 }
 
-func newContent(snapshot *snapshotv1.VolumeSnapshot, class *snapshotv1.VolumeSnapshotClass, volume *corev1.PersistentVolume) (*snapshotv1.VolumeSnapshotContent, error) {
+func newContent(
+	snapshot *snapshotv1.VolumeSnapshot, class *snapshotv1.VolumeSnapshotClass, volume *corev1.PersistentVolume,
+) (*snapshotv1.VolumeSnapshotContent, error) {
 	content := &snapshotv1.VolumeSnapshotContent{
 		ObjectMeta: metav1.ObjectMeta{Name: ContentName(snapshot), Finalizers: []string{ContentFinalizer}},
 		Spec: snapshotv1.VolumeSnapshotContentSpec{

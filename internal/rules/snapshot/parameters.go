@@ -21,7 +21,9 @@ const (
 
 // Parameters returns what the driver is told when it takes a snapshot: the
 // class's own parameters and, with metadata, the names of the API objects.
-func Parameters(class *snapshotv1.VolumeSnapshotClass, content *snapshotv1.VolumeSnapshotContent, metadata bool) (map[string]string, error) {
+func Parameters(
+	class *snapshotv1.VolumeSnapshotClass, content *snapshotv1.VolumeSnapshotContent, metadata bool,
+) (map[string]string, error) {
 	parameters := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
 		switch key {
@@ -44,7 +46,9 @@ func Parameters(class *snapshotv1.VolumeSnapshotClass, content *snapshotv1.Volum
 
 // Secret returns the secret for taking and deleting a content's snapshot, or nil.
 func Secret(content *snapshotv1.VolumeSnapshotContent) *corev1.SecretReference {
-	ref := corev1.SecretReference{Name: content.Annotations[secretNameAnnotation], Namespace: content.Annotations[secretNamespaceAnnotation]}
+	ref := corev1.SecretReference{
+		Name: content.Annotations[secretNameAnnotation], Namespace: content.Annotations[secretNamespaceAnnotation],
+	}
 	if ref == (corev1.SecretReference{}) {
 		return nil
 	}
@@ -56,7 +60,9 @@ func ListSecret(class *snapshotv1.VolumeSnapshotClass, content *snapshotv1.Volum
 	return classSecret(class, listSecret, content)
 }
 
-func classSecret(class *snapshotv1.VolumeSnapshotClass, purpose string, content *snapshotv1.VolumeSnapshotContent) (*corev1.SecretReference, error) {
+func classSecret(
+	class *snapshotv1.VolumeSnapshotClass, purpose string, content *snapshotv1.VolumeSnapshotContent,
+) (*corev1.SecretReference, error) {
 	return provisioning.SecretRef(class.Parameters, purpose, map[string]string{
 		"volumesnapshotcontent.name": content.Name,
 		"volumesnapshot.namespace":   content.Spec.VolumeSnapshotRef.Namespace,

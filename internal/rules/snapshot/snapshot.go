@@ -117,7 +117,8 @@ func decideWithContent(o Observed) Plan {
 	case ref.Namespace != snapshot.Namespace || ref.Name != snapshot.Name || ref.UID != "" && ref.UID != snapshot.UID:
 		return fail(ContentMisbound, "VolumeSnapshotContent %s belongs to another snapshot", content.Name)
 	case imported && content.Spec.Source.SnapshotHandle == nil:
-		return fail(ContentMismatch, "VolumeSnapshotContent %s has no source.snapshotHandle, so a snapshot cannot name it as its source", content.Name)
+		return fail(ContentMismatch, "VolumeSnapshotContent %s has no source.snapshotHandle, so a snapshot cannot name it as its source",
+			content.Name)
 	case !imported && content.Spec.Source.VolumeHandle == nil:
 		return fail(ContentMismatch, "VolumeSnapshotContent %s was not taken from a volume", content.Name)
 	case ref.UID == "" && content.DeletionTimestamp != nil:
@@ -126,12 +127,16 @@ func decideWithContent(o Observed) Plan {
 		return Plan{Step: Protect, Finalizers: finalizers, Reason: "the snapshot must outlast its content"}
 	case ref.UID == "", content.DeletionTimestamp == nil && lacks(content, ContentFinalizer):
 		return Plan{Step: BindContent, Reason: "the content and the snapshot name each other"}
-	case !imported && !Ready(snapshot) && !*status.ReadyToUse && o.Claim != nil && o.Claim.DeletionTimestamp == nil && lacks(o.Claim, ClaimFinalizer):
+	case !imported && !Ready(snapshot) && !*status.ReadyToUse && o.Claim != nil &&
+		o.Claim.DeletionTimestamp == nil && lacks(o.Claim, ClaimFinalizer):
 		return Plan{Step: ProtectClaim, Reason: "the claim must outlast the taking of its snapshot"}
 	case !amount.Semantic.DeepEqual(snapshot.Status, status):
 		return Plan{Step: Report, Status: status, Reason: "the content has news"}
 	case status.Error != nil:
-		return Plan{Step: WaitForDriver, Reason: fmt.Sprintf("driver %s failed: %s", content.Spec.Driver, ptr.Deref(status.Error.Message, ""))}
+		return Plan{
+			Step:   WaitForDriver,
+			Reason: fmt.Sprintf("driver %s failed: %s", content.Spec.Driver, ptr.Deref(status.Error.Message, "")),
+		}
 	case !Ready(snapshot):
 		return Plan{Step: WaitForDriver, Reason: fmt.Sprintf("driver %s has not reported the snapshot ready", content.Spec.Driver)}
 	}
@@ -165,7 +170,11 @@ func decideDeleted(o Observed) Plan {
 	case content.DeletionTimestamp == nil:
 		return Plan{Step: DeleteContent, Reason: "the deletion policy is Delete"}
 	case status.Error != nil:
-		return Plan{Step: WaitForDriver, Reason: fmt.Sprintf("driver %s has not deleted the snapshot's data: %s", content.Spec.Driver, ptr.Deref(status.Error.Message, ""))}
+		return Plan{
+			Step: WaitForDriver,
+			Reason: fmt.Sprintf("driver %s has not deleted the snapshot's data: %s",
+				content.Spec.Driver, ptr.Deref(status.Error.Message, "")),
+		}
 	}
 	return Plan{Step: WaitForDriver, Reason: fmt.Sprintf("driver %s has not deleted the snapshot's data", content.Spec.Driver)}
 }

@@ -13,9 +13,13 @@ import (
 // protectedSource returns a snapshot whose next step is to get a content.
 func protectedSource() Observed {
 	o := Observed{
-		Snapshot: &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "copy", UID: "s", Finalizers: []string{SourceFinalizer, BoundFinalizer}}},
-		Claim:    &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "data", UID: "c", Finalizers: []string{ClaimFinalizer}}},
-		Volume:   &corev1.PersistentVolume{},
+		Snapshot: &snapshotv1.VolumeSnapshot{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "copy", UID: "s", Finalizers: []string{SourceFinalizer, BoundFinalizer}},
+		},
+		Claim: &corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "data", UID: "c", Finalizers: []string{ClaimFinalizer}},
+		},
+		Volume: &corev1.PersistentVolume{},
 		Classes: []snapshotv1.VolumeSnapshotClass{{
 			ObjectMeta: metav1.ObjectMeta{Name: "class", Annotations: map[string]string{DefaultClassAnnotation: "true"}},
 			Driver:     "driver", DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete,
@@ -46,7 +50,9 @@ func released(o *Observed) {
 
 func secretIn(namespace string) func(*Observed) {
 	return func(o *Observed) {
-		o.Classes[0].Parameters = map[string]string{reserved + "snapshotter-secret-name": "key", reserved + "snapshotter-secret-namespace": namespace}
+		o.Classes[0].Parameters = map[string]string{
+			reserved + "snapshotter-secret-name": "key", reserved + "snapshotter-secret-namespace": namespace,
+		}
 	}
 }
 
@@ -57,19 +63,24 @@ func TestDecide(t *testing.T) {
 		step   Step
 		cause  Cause
 	}{
-		"all is in place":               {func(*Observed) {}, CreateContent, ""},
-		"no claim":                      {func(o *Observed) { o.Claim = nil }, Fail, ClaimMissing},
-		"a pending claim":               {func(o *Observed) { o.Claim.Status.Phase = corev1.ClaimPending }, Fail, ClaimNotBound},
-		"another claim's volume":        {func(o *Observed) { o.Volume.Spec.ClaimRef.UID = "other" }, Fail, ClaimNotBound},
-		"a deleted claim":               {func(o *Observed) { o.Claim.DeletionTimestamp, o.Claim.Finalizers = &metav1.Time{}, nil }, Fail, ClaimDeleted},
-		"a deleted claim that is held":  {func(o *Observed) { o.Claim.DeletionTimestamp = &metav1.Time{} }, CreateContent, ""},
-		"a volume without a driver":     {func(o *Observed) { o.Volume.Spec.CSI = nil }, Fail, NotCSI},
-		"no class":                      {func(o *Observed) { o.Classes = nil }, Fail, ClassMissing},
-		"another driver's class":        {func(o *Observed) { o.Classes[0].Driver = "other" }, Fail, WrongDriver},
-		"a default class":               {noClass, SetClass, ""},
-		"another driver's default":      {func(o *Observed) { noClass(o); o.Classes[0].Driver = "other" }, Fail, NoDefaultClass},
-		"two defaults":                  {func(o *Observed) { noClass(o); o.Classes = append(o.Classes, o.Classes[0]) }, Fail, SeveralDefaults},
-		"a reserved parameter":          {func(o *Observed) { o.Classes[0].Parameters = map[string]string{reserved + "x": ""} }, Fail, BadParameters},
+		"all is in place":        {func(*Observed) {}, CreateContent, ""},
+		"no claim":               {func(o *Observed) { o.Claim = nil }, Fail, ClaimMissing},
+		"a pending claim":        {func(o *Observed) { o.Claim.Status.Phase = corev1.ClaimPending }, Fail, ClaimNotBound},
+		"another claim's volume": {func(o *Observed) { o.Volume.Spec.ClaimRef.UID = "other" }, Fail, ClaimNotBound},
+		"a deleted claim": {func(o *Observed) {
+			o.Claim.DeletionTimestamp, o.Claim.Finalizers = &metav1.Time{}, nil
+		}, Fail, ClaimDeleted},
+		"a deleted claim that is held": {func(o *Observed) { o.Claim.DeletionTimestamp = &metav1.Time{} }, CreateContent, ""},
+		"a volume without a driver":    {func(o *Observed) { o.Volume.Spec.CSI = nil }, Fail, NotCSI},
+		"no class":                     {func(o *Observed) { o.Classes = nil }, Fail, ClassMissing},
+		"another driver's class":       {func(o *Observed) { o.Classes[0].Driver = "other" }, Fail, WrongDriver},
+		"a default class":              {noClass, SetClass, ""},
+		"another driver's default":     {func(o *Observed) { noClass(o); o.Classes[0].Driver = "other" }, Fail, NoDefaultClass},
+		"two defaults": {func(o *Observed) { noClass(o); o.Classes = append(o.Classes, o.Classes[0]) },
+			Fail, SeveralDefaults},
+		"a reserved parameter": {func(o *Observed) {
+			o.Classes[0].Parameters = map[string]string{reserved + "x": ""}
+		}, Fail, BadParameters},
 		"a secret beside the snapshot":  {secretIn("${volumesnapshot.namespace}"), CreateContent, ""},
 		"a secret where the user says":  {secretIn("${volumesnapshot.name}"), Fail, BadParameters},
 		"an unprotected claim":          {func(o *Observed) { o.Claim.Finalizers = nil }, ProtectClaim, ""},
@@ -77,7 +88,8 @@ func TestDecide(t *testing.T) {
 		"ready":                         {taken, None, ""},
 		"a lost content is not retaken": {func(o *Observed) { taken(o); o.Content = nil }, Fail, ContentMissing},
 		"an earlier snapshot's content": {func(o *Observed) { taken(o); o.Snapshot.UID = "new" }, Fail, ContentMisbound},
-		"another namespace's content":   {func(o *Observed) { taken(o); o.Content.Spec.VolumeSnapshotRef.Namespace = "other" }, Fail, ContentMisbound},
+		"another namespace's content": {func(o *Observed) { taken(o); o.Content.Spec.VolumeSnapshotRef.Namespace = "other" },
+			Fail, ContentMisbound},
 		"an import of a taken content": {func(o *Observed) {
 			taken(o)
 			o.Snapshot.Spec.Source = snapshotv1.VolumeSnapshotSource{VolumeSnapshotContentName: &o.Content.Name}
@@ -87,8 +99,14 @@ func TestDecide(t *testing.T) {
 		"deleted and released":           {released, DeleteContent, ""},
 		"deleted and retained":           {func(o *Observed) { released(o); o.Content.Spec.DeletionPolicy = "Retain" }, Release, ""},
 		"deleted with another's content": {func(o *Observed) { released(o); o.Snapshot.UID = "new" }, Release, ""},
-		"deleted with data left":         {func(o *Observed) { released(o); o.Content.DeletionTimestamp = &metav1.Time{} }, WaitForDriver, ""},
-		"deleted from a group":           {func(o *Observed) { deleted(o); o.Snapshot.Status.VolumeGroupSnapshotName = new("group") }, None, ""},
+		"deleted with data left": {func(o *Observed) {
+			released(o)
+			o.Content.DeletionTimestamp = &metav1.Time{}
+		}, WaitForDriver, ""},
+		"deleted from a group": {func(o *Observed) {
+			deleted(o)
+			o.Snapshot.Status.VolumeGroupSnapshotName = new("group")
+		}, None, ""},
 	} {
 		o := protectedSource()
 		c.change(&o)

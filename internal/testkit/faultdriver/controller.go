@@ -18,7 +18,9 @@ type controllerService struct {
 	d *Driver
 }
 
-func (s controllerService) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func (s controllerService) ControllerGetCapabilities(
+	context.Context, *csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	resp := &csi.ControllerGetCapabilitiesResponse{}
 	for _, t := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
@@ -99,26 +101,32 @@ func (s controllerService) findOrMake(req *csi.CreateVolumeRequest) (*Disk, erro
 
 func (s controllerService) DeleteVolume(_ context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	if disk := s.d.disks[req.GetVolumeId()]; disk != nil && len(disk.Nodes)+len(disk.Staged)+len(disk.Published) > 0 {
-		s.d.violate("%s was deleted while attached to %q and mounted at %q", disk.ID, disk.Nodes, slices.Concat(disk.Staged, disk.Published))
+		s.d.violate("%s was deleted while attached to %q and mounted at %q", disk.ID,
+			disk.Nodes, slices.Concat(disk.Staged, disk.Published))
 	}
 	delete(s.d.disks, req.GetVolumeId())
 	return &csi.DeleteVolumeResponse{}, nil
 }
 
-func (s controllerService) ControllerPublishVolume(_ context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+func (s controllerService) ControllerPublishVolume(
+	_ context.Context, req *csi.ControllerPublishVolumeRequest,
+) (*csi.ControllerPublishVolumeResponse, error) {
 	disk, err := s.d.disk(req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
 	disk.Nodes = with(disk.Nodes, req.GetNodeId())
 	mode := req.GetVolumeCapability().GetAccessMode().GetMode()
-	if len(disk.Nodes) > 1 && mode != csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER && mode != csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY {
+	if len(disk.Nodes) > 1 && mode != csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER &&
+		mode != csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY {
 		s.d.violate("%s is for one node, but was attached to %q", disk.ID, disk.Nodes)
 	}
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"device": disk.ID + "@" + req.GetNodeId()}}, nil
 }
 
-func (s controllerService) ControllerUnpublishVolume(_ context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+func (s controllerService) ControllerUnpublishVolume(
+	_ context.Context, req *csi.ControllerUnpublishVolumeRequest,
+) (*csi.ControllerUnpublishVolumeResponse, error) {
 	if req.GetNodeId() == "" {
 		s.d.violate("%s was detached from all nodes at once", req.GetVolumeId())
 	}
@@ -152,7 +160,9 @@ func (s controllerService) GetCapacity(_ context.Context, req *csi.GetCapacityRe
 	return room, nil
 }
 
-func (s controllerService) ControllerExpandVolume(_ context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+func (s controllerService) ControllerExpandVolume(
+	_ context.Context, req *csi.ControllerExpandVolumeRequest,
+) (*csi.ControllerExpandVolumeResponse, error) {
 	disk, err := s.d.disk(req.GetVolumeId())
 	switch bytes := req.GetCapacityRange().GetRequiredBytes(); {
 	case err != nil:
@@ -170,7 +180,9 @@ func (s controllerService) ControllerExpandVolume(_ context.Context, req *csi.Co
 	return &csi.ControllerExpandVolumeResponse{CapacityBytes: disk.Bytes, NodeExpansionRequired: s.d.opts.NodeExpansion}, nil
 }
 
-func (s controllerService) ControllerModifyVolume(_ context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+func (s controllerService) ControllerModifyVolume(
+	_ context.Context, req *csi.ControllerModifyVolumeRequest,
+) (*csi.ControllerModifyVolumeResponse, error) {
 	disk, err := s.d.disk(req.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -210,7 +222,8 @@ func (s controllerService) ListSnapshots(_ context.Context, req *csi.ListSnapsho
 	resp := &csi.ListSnapshotsResponse{}
 	for _, id := range slices.Sorted(maps.Keys(s.d.snapshots)) {
 		snapshot := s.d.snapshots[id]
-		if (req.GetSnapshotId() == "" || req.GetSnapshotId() == id) && (req.GetSourceVolumeId() == "" || req.GetSourceVolumeId() == snapshot.DiskID) {
+		if (req.GetSnapshotId() == "" || req.GetSnapshotId() == id) &&
+			(req.GetSourceVolumeId() == "" || req.GetSourceVolumeId() == snapshot.DiskID) {
 			resp.Entries = append(resp.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: s.describe(snapshot)})
 		}
 	}

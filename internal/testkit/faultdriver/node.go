@@ -29,7 +29,9 @@ func (s nodeService) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi
 
 func (s nodeService) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
 	resp := &csi.NodeGetCapabilitiesResponse{}
-	for _, t := range []csi.NodeServiceCapability_RPC_Type{csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, csi.NodeServiceCapability_RPC_EXPAND_VOLUME} {
+	for _, t := range []csi.NodeServiceCapability_RPC_Type{
+		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, csi.NodeServiceCapability_RPC_EXPAND_VOLUME,
+	} {
 		if !slices.Contains(s.d.opts.WithoutNode, t) {
 			resp.Capabilities = append(resp.Capabilities, &csi.NodeServiceCapability{
 				Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: t}},
@@ -76,7 +78,8 @@ func (s nodeService) NodePublishVolume(_ context.Context, req *csi.NodePublishVo
 		if err != nil {
 			return nil, err
 		}
-		if !slices.Contains(s.d.opts.WithoutNode, csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME) && !slices.Contains(disk.Staged, req.GetStagingTargetPath()) {
+		if !slices.Contains(s.d.opts.WithoutNode, csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME) &&
+			!slices.Contains(disk.Staged, req.GetStagingTargetPath()) {
 			s.d.violate("%s was published without being staged", disk.ID)
 		}
 		disk.Published = with(disk.Published, req.GetTargetPath())

@@ -111,7 +111,8 @@ func (r *reconciler) changeNode(ctx context.Context, seen *observation, place at
 	if place.Node != nil {
 		name := corev1.UniqueVolumeName(disk.String())
 		if _, err := write.Status(ctx, r.cache, place.Node, func(next *corev1.Node) {
-			next.Status.VolumesAttached = slices.DeleteFunc(next.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name })
+			next.Status.VolumesAttached = slices.DeleteFunc(next.Status.VolumesAttached,
+				func(v corev1.AttachedVolume) bool { return v.Name == name })
 			if step == attachment.Report {
 				next.Status.VolumesAttached = append(next.Status.VolumesAttached, corev1.AttachedVolume{Name: name})
 			}
@@ -121,7 +122,8 @@ func (r *reconciler) changeNode(ctx context.Context, seen *observation, place at
 	}
 	switch step {
 	case attachment.Report:
-		r.tell(seen.uses[place.NodeName], corev1.EventTypeNormal, "SuccessfulAttachVolume", "AttachVolume.Attach succeeded for volume %q on node %s", place.NodeName)
+		r.tell(seen.uses[place.NodeName], corev1.EventTypeNormal, "SuccessfulAttachVolume",
+			"AttachVolume.Attach succeeded for volume %q on node %s", place.NodeName)
 		return nil
 	case attachment.ForceDetach:
 		slog.Warn("detaching a disk that may be mounted", "disk", disk.String(), "reason", plan.Reason)

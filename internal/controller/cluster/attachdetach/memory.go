@@ -43,7 +43,8 @@ func (m *memory) expectations(disk attachment.Disk) map[string]time.Time {
 func (m *memory) settle(disk attachment.Disk, node string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if delete(m.expected[disk], node); len(m.expected[disk]) == 0 {
+	delete(m.expected[disk], node)
+	if len(m.expected[disk]) == 0 {
 		delete(m.expected, disk)
 	}
 }
@@ -66,7 +67,8 @@ func (m *memory) timeUnwanted(disk attachment.Disk, places []attachment.Place, n
 	if m.unwanted == nil {
 		m.unwanted = map[attachment.Disk]map[string]time.Time{}
 	}
-	if m.unwanted[disk] = since; len(since) == 0 {
+	m.unwanted[disk] = since
+	if len(since) == 0 {
 		delete(m.unwanted, disk)
 	}
 }

@@ -53,7 +53,8 @@ func (r *reconciler) observe(ctx context.Context, disk attachment.Disk) (*observ
 		return nil, err
 	}
 	var driver storagev1.CSIDriver
-	if err := r.cache.Get(ctx, client.ObjectKey{Name: disk.Driver}, &driver, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+	err = r.cache.Get(ctx, client.ObjectKey{Name: disk.Driver}, &driver, client.UnsafeDisableDeepCopy)
+	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
 	if !ptr.Deref(driver.Spec.AttachRequired, true) {
@@ -102,7 +103,8 @@ func (r *reconciler) unseen(ctx context.Context, disk attachment.Disk) (sets.Set
 		}
 		switch a := current.Attachment; {
 		case a != nil && cached.Attachment != nil && a.UID == cached.Attachment.UID,
-			a == nil && attachment.Listed(current.Node, disk) && cached.Node != nil && cached.Node.ResourceVersion == current.Node.ResourceVersion,
+			a == nil && attachment.Listed(current.Node, disk) && cached.Node != nil &&
+				cached.Node.ResourceVersion == current.Node.ResourceVersion,
 			a == nil && !attachment.Listed(current.Node, disk) && time.Since(since) > writeLifetime:
 			r.memory.settle(disk, node)
 		default:
@@ -201,7 +203,8 @@ func (o *observation) add(u use) {
 
 func readPlace(ctx context.Context, reader client.Reader, disk attachment.Disk, node string) (place attachment.Place, err error) {
 	place.NodeName = node
-	if place.Node, err = read.Global[corev1.Node](ctx, reader, node); err == nil {
+	place.Node, err = read.Global[corev1.Node](ctx, reader, node)
+	if err == nil {
 		place.Attachment, err = findAttachment(ctx, reader, disk, node)
 	}
 	return place, err

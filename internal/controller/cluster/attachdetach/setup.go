@@ -100,7 +100,9 @@ func (r *reconciler) catchUp(ctx context.Context, _ queue) error {
 		}
 		for i := range current.Items {
 			var cached storagev1.VolumeAttachment
-			if a := &current.Items[i]; r.cache.Get(ctx, client.ObjectKeyFromObject(a), &cached, client.UnsafeDisableDeepCopy) != nil || cached.UID != a.UID {
+			a := &current.Items[i]
+			err := r.cache.Get(ctx, client.ObjectKeyFromObject(a), &cached, client.UnsafeDisableDeepCopy)
+			if err != nil || cached.UID != a.UID {
 				return false, nil
 			}
 		}

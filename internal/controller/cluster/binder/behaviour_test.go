@@ -85,7 +85,8 @@ func lateClass(t *testing.T, w *testworld.World) {
 func firstConsumer(_ *testing.T, w *testworld.World) {
 	claim := w.NewClaim("data")
 	w.Create(claim, &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: w.ID}, Provisioner: "disks.example.com", VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer)})
+		ObjectMeta: metav1.ObjectMeta{Name: w.ID}, Provisioner: "disks.example.com",
+		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer)})
 	w.Told(claim, "WaitForFirstConsumer", "")
 	w.Create(testworld.Pod(w.ID, "app", "", testworld.Using(claim.Name)))
 	w.Told(claim, "WaitForPodScheduled", "")
@@ -120,7 +121,8 @@ func recyclerOf(volume *pv) *corev1.Pod {
 }
 
 func recycle(t *testing.T, w *testworld.World) {
-	user, volume := testworld.Pod(w.ID, "app", "node", testworld.Using("gone")), abandoned(w, "/srv/data", corev1.PersistentVolumeReclaimRecycle)
+	user, volume := testworld.Pod(w.ID, "app", "node", testworld.Using("gone")),
+		abandoned(w, "/srv/data", corev1.PersistentVolumeReclaimRecycle)
 	w.Create(user)
 	w.Create(volume)
 	w.Told(volume, "VolumeFailedRecycle", "")
@@ -151,7 +153,9 @@ func stopRecycling(_ *testing.T, w *testworld.World) {
 }
 
 func impossibleClaimRef(_ *testing.T, w *testworld.World) {
-	for i, ref := range []corev1.ObjectReference{{Name: "data"}, {Namespace: w.ID}, {Namespace: w.ID, Name: "a/b"}, {Namespace: "..", Name: "data"}} {
+	for i, ref := range []corev1.ObjectReference{
+		{Name: "data"}, {Namespace: w.ID}, {Namespace: w.ID, Name: "a/b"}, {Namespace: "..", Name: "data"},
+	} {
 		volume := w.NewVolume(fmt.Sprint(i))
 		ref.UID, volume.Spec.ClaimRef = "gone", &ref
 		w.Create(volume)
@@ -161,7 +165,9 @@ func impossibleClaimRef(_ *testing.T, w *testworld.World) {
 
 func rollBackMigration(t *testing.T, w *testworld.World) {
 	volume := w.NewVolume("data")
-	volume.Annotations = map[string]string{storagehelpers.AnnDynamicallyProvisioned: "kubernetes.io/gce-pd", storagehelpers.AnnMigratedTo: "pd.csi.storage.gke.io"}
+	volume.Annotations = map[string]string{
+		storagehelpers.AnnDynamicallyProvisioned: "kubernetes.io/gce-pd", storagehelpers.AnnMigratedTo: "pd.csi.storage.gke.io",
+	}
 	w.Create(volume)
 	w.InPhase(volume, "Available")
 	if metav1.HasAnnotation(volume.ObjectMeta, storagehelpers.AnnMigratedTo) {

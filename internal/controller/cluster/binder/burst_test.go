@@ -44,7 +44,8 @@ func awaitBound(w *testworld.World, n int) {
 	testenv.Eventually(w, fmt.Sprint(n, " bound claims"), func() error {
 		var claims corev1.PersistentVolumeClaimList
 		var volumes corev1.PersistentVolumeList
-		if err := errors.Join(w.Client.List(w.Context(), &claims, client.InNamespace(w.ID)), w.Client.List(w.Context(), &volumes)); err != nil {
+		if err := errors.Join(w.Client.List(w.Context(), &claims, client.InNamespace(w.ID)),
+			w.Client.List(w.Context(), &volumes)); err != nil {
 			return err
 		}
 		holders := map[string]types.UID{}
@@ -105,7 +106,8 @@ func recordHistory(w *testworld.World) (checkHistory func(deleted map[types.UID]
 		for _, version := range <-claims {
 			if claim := version.(*pvc); claim.Namespace == w.ID && metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted) {
 				if other, ok := served[claim.Spec.VolumeName]; (ok && other != claim.UID) || claim.Status.Phase == corev1.ClaimLost {
-					w.Errorf("claim %s is %s on volume %s, which served claim %s", claim.UID, claim.Status.Phase, claim.Spec.VolumeName, other)
+					w.Errorf("claim %s is %s on volume %s, which served claim %s", claim.UID,
+						claim.Status.Phase, claim.Spec.VolumeName, other)
 				}
 				served[claim.Spec.VolumeName] = claim.UID
 			}

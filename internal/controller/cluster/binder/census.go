@@ -71,7 +71,8 @@ func (census) Collect(samples chan<- prometheus.Metric) {
 		if claim.Status.Phase == corev1.ClaimBound {
 			description = boundClaims
 		}
-		count(description, claim.Namespace, storagehelpers.GetPersistentVolumeClaimClass(claim), ptr.Deref(claim.Spec.VolumeAttributesClassName, ""))
+		count(description, claim.Namespace, storagehelpers.GetPersistentVolumeClaimClass(claim),
+			ptr.Deref(claim.Spec.VolumeAttributesClassName, ""))
 	}
 	for s, value := range counts {
 		// A class that is written in an annotation can be any bytes, which a label cannot.

@@ -32,7 +32,9 @@ func (b *binder) deleteHostPath(ctx context.Context, t task) error {
 		return b.client.Delete(ctx, volume, client.Preconditions{UID: &volume.UID, ResourceVersion: &volume.ResourceVersion})
 	}
 	next := volume.DeepCopy()
-	next.Finalizers = slices.DeleteFunc(next.Finalizers, func(f string) bool { return f == storagehelpers.PVDeletionInTreeProtectionFinalizer })
+	next.Finalizers = slices.DeleteFunc(next.Finalizers, func(f string) bool {
+		return f == storagehelpers.PVDeletionInTreeProtectionFinalizer
+	})
 	return b.saveVolume(ctx, volume, binding.Step{Action: binding.SaveVolume, Cause: binding.Deleting, Volume: next})
 }
 

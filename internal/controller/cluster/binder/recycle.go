@@ -36,7 +36,8 @@ func (b *binder) recycle(ctx context.Context, t task) error {
 	case binding.DeletePod:
 		return b.deletePod(ctx, pod)
 	case binding.Scrubbed:
-		if err := b.saveVolume(ctx, volume, binding.Step{Action: binding.SaveVolume, Cause: binding.Recycling, Volume: binding.Freed(volume)}); err != nil {
+		free := binding.Step{Action: binding.SaveVolume, Cause: binding.Recycling, Volume: binding.Freed(volume)}
+		if err := b.saveVolume(ctx, volume, free); err != nil {
 			return err
 		}
 		b.events.Event(volume, corev1.EventTypeNormal, "VolumeRecycled", "the volume has been scrubbed and is free")
@@ -70,7 +71,8 @@ func (b *binder) startRecycler(ctx context.Context, t task) error {
 	if err := b.proveReclaim(ctx, volume); err != nil {
 		return err
 	}
-	if err := client.IgnoreAlreadyExists(b.client.Create(ctx, binding.RecyclerPod(volume, cmp.Or(b.options.RecyclerImage, DefaultRecyclerImage)))); err != nil {
+	recycler := binding.RecyclerPod(volume, cmp.Or(b.options.RecyclerImage, DefaultRecyclerImage))
+	if err := client.IgnoreAlreadyExists(b.client.Create(ctx, recycler)); err != nil {
 		err = fmt.Errorf("create the pod that scrubs volume %s: %w", volume.Name, err)
 		return errors.Join(err, b.saveVolume(ctx, volume, binding.Failed(volume, binding.CannotRecycle, err.Error())))
 	}

@@ -34,7 +34,11 @@ func (r *rivals) excuse(d time.Duration) {
 // a write of ours is in flight, only its answer can tell whose the change was.
 func (b *binder) noticeRival(object client.Object) {
 	key := binding.KeyOf(object)
-	if held := b.held(key); held != nil && phaseOf(object) != "" && !b.writing[key] && binding.Older(held, object) && phaseOf(held) != phaseOf(object) {
+	held := b.held(key)
+	if held == nil || phaseOf(object) == "" || b.writing[key] {
+		return
+	}
+	if binding.Older(held, object) && phaseOf(held) != phaseOf(object) {
 		b.warnOfRival(object)
 	}
 }
@@ -59,7 +63,8 @@ func (b *binder) warnOfRival(object client.Object) {
 	foreignChanges.Inc()
 	if now.Sub(b.rivals.warnedAt) >= warnEvery {
 		b.rivals.warnedAt = now
-		b.log.Warn("another binder is also at work: turn off persistentvolume-binder-controller in kube-controller-manager, and run replicas with --leader-elect",
+		b.log.Warn("another binder is also at work: turn off persistentvolume-binder-controller in kube-controller-manager, "+
+			"and run replicas with --leader-elect",
 			"object", describe(object), "phase", phaseOf(object))
 	}
 }

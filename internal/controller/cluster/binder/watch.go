@@ -20,7 +20,9 @@ type sources []cache.Informer
 
 func newSources(ctx context.Context, informers cache.Informers) (sources, error) {
 	var all sources
-	for _, kind := range []client.Object{&storagev1.StorageClass{}, &corev1.PersistentVolume{}, &corev1.PersistentVolumeClaim{}, &corev1.Pod{}} {
+	for _, kind := range []client.Object{
+		&storagev1.StorageClass{}, &corev1.PersistentVolume{}, &corev1.PersistentVolumeClaim{}, &corev1.Pod{},
+	} {
 		informer, err := informers.GetInformer(ctx, kind)
 		if err != nil {
 			return nil, fmt.Errorf("watch %T: %w", kind, err)

@@ -45,12 +45,15 @@ type reconciler struct {
 // Setup adds the expander to a manager.
 func Setup(_ context.Context, mgr manager.Manager, options Options) error {
 	r := reconciler{options, mgr.GetClient(), events.Recorder(mgr, "volume_expand")}
-	asksForMore := predicate.NewPredicateFuncs(func(claim client.Object) bool { return inspect.WantsMore(claim.(*corev1.PersistentVolumeClaim)) })
+	asksForMore := predicate.NewPredicateFuncs(func(claim client.Object) bool {
+		return inspect.WantsMore(claim.(*corev1.PersistentVolumeClaim))
+	})
 	// The resizer's own writes to the claim are no reason to say again that we wait for it.
 	asksForMore.UpdateFunc = func(e event.UpdateEvent) bool {
 		old, claim := e.ObjectOld.(*corev1.PersistentVolumeClaim), e.ObjectNew.(*corev1.PersistentVolumeClaim)
 		return claim.Status.Phase == corev1.ClaimBound && (old.Status.Phase != corev1.ClaimBound || old.UID != claim.UID ||
-			!amount.Equal(*old.Spec.Resources.Requests.Storage(), *claim.Spec.Resources.Requests.Storage()) || (inspect.WantsMore(claim) && !inspect.WantsMore(old)))
+			!amount.Equal(*old.Spec.Resources.Requests.Storage(), *claim.Spec.Resources.Requests.Storage()) ||
+			(inspect.WantsMore(claim) && !inspect.WantsMore(old)))
 	}
 	return builder.ControllerManagedBy(mgr).Named("expander").
 		WithOptions(controller.Options{MaxConcurrentReconciles: options.Workers}).
@@ -77,9 +80,10 @@ func (r reconciler) Reconcile(ctx context.Context, claim *corev1.PersistentVolum
 		return result, fmt.Errorf("expand the claim: %w", err)
 	}
 	if handoff.Resizer != "" {
-		if _, err := write.Object(ctx, r.client, claim, func(next *corev1.PersistentVolumeClaim) {
+		_, err := write.Object(ctx, r.client, claim, func(next *corev1.PersistentVolumeClaim) {
 			metav1.SetMetaDataAnnotation(&next.ObjectMeta, expansion.ResizerAnnotation, handoff.Resizer)
-		}); err != nil {
+		})
+		if err != nil {
 			return result, fmt.Errorf("name the claim's resizer: %w", err)
 		}
 	}

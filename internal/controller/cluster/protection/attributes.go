@@ -65,7 +65,9 @@ func attributesClassesOf(user runtime.Object) []string {
 }
 
 func attributesInUse(ctx context.Context, cached, live client.Reader, name string) (bool, error) {
-	kinds := map[client.ObjectList]index.Index{&corev1.PersistentVolumeClaimList{}: claimsByAttributes, &corev1.PersistentVolumeList{}: volumesByAttributes}
+	kinds := map[client.ObjectList]index.Index{
+		&corev1.PersistentVolumeClaimList{}: claimsByAttributes, &corev1.PersistentVolumeList{}: volumesByAttributes,
+	}
 	for list, byClass := range kinds {
 		if err := cached.List(ctx, list, byClass.Is(name), client.Limit(1)); err != nil || meta.LenList(list) > 0 {
 			return true, err

@@ -14,7 +14,8 @@ import (
 
 // observe reads what the rules need. Its Snapshot is nil if there is none.
 func observe(ctx context.Context, from client.Reader, key client.ObjectKey) (o rules.Observed, err error) {
-	if o.Snapshot, err = read.Namespaced[snapshotv1.VolumeSnapshot](ctx, from, key.Namespace, key.Name); o.Snapshot == nil {
+	o.Snapshot, err = read.Namespaced[snapshotv1.VolumeSnapshot](ctx, from, key.Namespace, key.Name)
+	if o.Snapshot == nil {
 		return o, err
 	}
 	if o.Content, err = read.Global[snapshotv1.VolumeSnapshotContent](ctx, from, rules.ContentName(o.Snapshot)); err != nil {
@@ -30,7 +31,8 @@ func observe(ctx context.Context, from client.Reader, key client.ObjectKey) (o r
 	if source == nil {
 		return o, nil
 	}
-	if o.Claim, err = read.Namespaced[corev1.PersistentVolumeClaim](ctx, from, key.Namespace, *source); o.Claim == nil || o.Content != nil {
+	o.Claim, err = read.Namespaced[corev1.PersistentVolumeClaim](ctx, from, key.Namespace, *source)
+	if o.Claim == nil || o.Content != nil {
 		return o, err
 	}
 	if o.Volume, err = read.Global[corev1.PersistentVolume](ctx, from, o.Claim.Spec.VolumeName); err != nil {

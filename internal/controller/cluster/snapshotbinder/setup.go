@@ -66,7 +66,9 @@ func Setup(_ context.Context, mgr manager.Manager) error {
 		if err != nil {
 			return err
 		}
-		held := predicate.NewPredicateFuncs(func(claim client.Object) bool { return slices.Contains(claim.GetFinalizers(), rules.ClaimFinalizer) })
+		held := predicate.NewPredicateFuncs(func(claim client.Object) bool {
+			return slices.Contains(claim.GetFinalizers(), rules.ClaimFinalizer)
+		})
 		return builder.ControllerManagedBy(mgr).Named("snapshot-source-protection").
 			For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(held)).
 			Watches(&snapshotv1.VolumeSnapshot{}, handler.EnqueueRequestsFromMapFunc(sourceOf)).

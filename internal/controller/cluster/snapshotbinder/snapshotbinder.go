@@ -50,7 +50,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	stale := false
 	if needsFreshEvidence(plan.Step) {
 		cached := plan.Step
-		if o, err = observe(ctx, r.live, request.NamespacedName); err != nil || o.Snapshot == nil {
+		o, err = observe(ctx, r.live, request.NamespacedName)
+		if err != nil || o.Snapshot == nil {
 			return reconcile.Result{}, err
 		}
 		plan = rules.Decide(o)
@@ -69,14 +70,17 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 // needsFreshEvidence lists the steps that rest on more than the object that they write.
 func needsFreshEvidence(step rules.Step) bool {
-	return slices.Contains([]rules.Step{rules.Fail, rules.CreateContent, rules.BindContent, rules.ReleaseContent, rules.DeleteContent, rules.Release}, step)
+	return slices.Contains([]rules.Step{
+		rules.Fail, rules.CreateContent, rules.BindContent, rules.ReleaseContent, rules.DeleteContent, rules.Release,
+	}, step)
 }
 
 func (r *reconciler) apply(ctx context.Context, o rules.Observed, plan rules.Plan) (err error) {
 	switch plan.Step {
 	case rules.Fail:
 		var saved *snapshot
-		if saved, err = write.Status(ctx, r.client, o.Snapshot, func(s *snapshot) { rules.MarkFailed(s, plan.Reason, time.Now()) }); saved != o.Snapshot {
+		saved, err = write.Status(ctx, r.client, o.Snapshot, func(s *snapshot) { rules.MarkFailed(s, plan.Reason, time.Now()) })
+		if saved != o.Snapshot {
 			r.events.Event(saved, corev1.EventTypeWarning, plan.Cause.Event(), plan.Reason)
 		}
 	case rules.Protect:

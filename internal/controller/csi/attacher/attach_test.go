@@ -125,7 +125,8 @@ func TestADiskIsTakenFromANodeThatStaysDown(t *testing.T) {
 	nearly := time.After(attachment.UnmountPatience - 20*time.Second)
 	w.Delete(first)
 	w.AddPod(c, b)
-	if <-nearly; w.NodesOfOnlyDisk() != "a" {
+	<-nearly
+	if w.NodesOfOnlyDisk() != "a" {
 		t.Fatalf("the disk is on %q before its time", w.NodesOfOnlyDisk())
 	}
 	w.AttachedTo(b, disk)
@@ -135,7 +136,9 @@ func TestAFailureToAttachReachesThePod(t *testing.T) {
 	w := testworld.Parallel(t, faultdriver.Options{})
 	w.Drive(sidecar.Options{})
 	w.AddClass()
-	clear := w.Driver.Inject("ControllerPublishVolume", faultdriver.Fault{Code: codes.ResourceExhausted, Message: "no free slot" + strings.Repeat("é", 1000)})
+	clear := w.Driver.Inject("ControllerPublishVolume", faultdriver.Fault{
+		Code: codes.ResourceExhausted, Message: "no free slot" + strings.Repeat("é", 1000),
+	})
 	node, c := w.AddNode("a"), w.AddClaim("data")
 	w.Told(w.AddPod(c, node), "FailedAttachVolume", "no free slot")
 	clear()
@@ -168,7 +171,9 @@ func TestADiskDetachedBehindOurBackIsAttachedAgain(t *testing.T) {
 }
 
 func TestADriverThatDoesNotAttachHasItsAttachmentsMarked(t *testing.T) {
-	w := testworld.Parallel(t, faultdriver.Options{Without: []csi.ControllerServiceCapability_RPC_Type{csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME}})
+	w := testworld.Parallel(t, faultdriver.Options{
+		Without: []csi.ControllerServiceCapability_RPC_Type{csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME},
+	})
 	w.Drive(sidecar.Options{})
 	w.AddClass()
 	node := w.AddNode("a")

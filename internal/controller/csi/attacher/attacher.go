@@ -141,7 +141,9 @@ func (r *attacher) attach(ctx context.Context, a *volumeAttachment) error {
 	return err
 }
 
-func (r *attacher) publishRequest(ctx context.Context, a *volumeAttachment, spec *corev1.PersistentVolumeSpec) (*csi.ControllerPublishVolumeRequest, error) {
+func (r *attacher) publishRequest(
+	ctx context.Context, a *volumeAttachment, spec *corev1.PersistentVolumeSpec,
+) (*csi.ControllerPublishVolumeRequest, error) {
 	nodeID, err := r.nodeID(ctx, a.Spec.NodeName)
 	if err != nil {
 		return nil, err
@@ -154,13 +156,16 @@ func (r *attacher) publishRequest(ctx context.Context, a *volumeAttachment, spec
 	}
 	secrets, err := csiclient.ReadSecret(ctx, r.secrets, spec.CSI.ControllerPublishSecretRef)
 	return &csi.ControllerPublishVolumeRequest{
-		VolumeId: spec.CSI.VolumeHandle, NodeId: nodeID, VolumeCapability: capability, VolumeContext: spec.CSI.VolumeAttributes, Secrets: secrets,
+		VolumeId: spec.CSI.VolumeHandle, NodeId: nodeID, VolumeCapability: capability,
+		VolumeContext: spec.CSI.VolumeAttributes, Secrets: secrets,
 		Readonly: spec.CSI.ReadOnly && r.driver.ControllerCan(csi.ControllerServiceCapability_RPC_PUBLISH_READONLY),
 	}, err
 }
 
 // begin marks the volume, if there is one, and the attachment.
-func (r *attacher) begin(ctx context.Context, a *volumeAttachment, volume *corev1.PersistentVolume, nodeID string) (*volumeAttachment, error) {
+func (r *attacher) begin(
+	ctx context.Context, a *volumeAttachment, volume *corev1.PersistentVolume, nodeID string,
+) (*volumeAttachment, error) {
 	if volume != nil {
 		r.admitting.LockKey(volume.Name)
 		defer func() { _ = r.admitting.UnlockKey(volume.Name) }()
@@ -181,7 +186,10 @@ func (r *attacher) begin(ctx context.Context, a *volumeAttachment, volume *corev
 		if err := attachment.CheckPublish(a, volume, all.Items); err != nil {
 			return nil, err
 		}
-		if _, err := write.Object(ctx, r.cache, volume, func(next *corev1.PersistentVolume) { controllerutil.AddFinalizer(next, r.finalizer) }); err != nil {
+		_, err := write.Object(ctx, r.cache, volume, func(next *corev1.PersistentVolume) {
+			controllerutil.AddFinalizer(next, r.finalizer)
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -210,7 +218,8 @@ func (r *attacher) detach(ctx context.Context, a *volumeAttachment) error {
 	var err error
 	if len(a.Finalizers) > 1 {
 		// Somebody else will keep the object for a while.
-		if a, err = write.Status(ctx, r.cache, a, func(next *volumeAttachment) { next.Status = storagev1.VolumeAttachmentStatus{} }); err != nil {
+		a, err = write.Status(ctx, r.cache, a, func(next *volumeAttachment) { next.Status = storagev1.VolumeAttachmentStatus{} })
+		if err != nil {
 			return err
 		}
 	}
@@ -225,12 +234,16 @@ func (r *attacher) unpublish(ctx context.Context, spec *corev1.PersistentVolumeS
 	if err != nil {
 		return err
 	}
-	_, err = r.driver.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: spec.CSI.VolumeHandle, NodeId: nodeID, Secrets: secrets})
+	_, err = r.driver.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{
+		VolumeId: spec.CSI.VolumeHandle, NodeId: nodeID, Secrets: secrets,
+	})
 	return err
 }
 
 // volumeOf returns an attachment's volume, which is nil for an inline one, and its CSI spec.
-func (r *attacher) volumeOf(ctx context.Context, a *volumeAttachment) (volume *corev1.PersistentVolume, spec *corev1.PersistentVolumeSpec, _ error) {
+func (r *attacher) volumeOf(
+	ctx context.Context, a *volumeAttachment,
+) (volume *corev1.PersistentVolume, spec *corev1.PersistentVolumeSpec, _ error) {
 	spec = a.Spec.Source.InlineVolumeSpec
 	if name := a.Spec.Source.PersistentVolumeName; name != nil {
 		volume = &corev1.PersistentVolume{}

@@ -40,7 +40,8 @@ func (r *attacher) audit(ctx context.Context, q queue) error {
 		for _, entry := range page.GetEntries() {
 			nodes[entry.GetVolume().GetVolumeId()] = entry.GetStatus().GetPublishedNodeIds()
 		}
-		if request.StartingToken = page.GetNextToken(); request.StartingToken == "" {
+		request.StartingToken = page.GetNextToken()
+		if request.StartingToken == "" {
 			break
 		}
 	}

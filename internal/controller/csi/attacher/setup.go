@@ -84,9 +84,10 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, o
 	if err := index.Add(ctx, mgr, index.AttachmentsByVolume, index.AttachmentsByNode); err != nil {
 		return err
 	}
-	b = b.Watches(&storagev1.CSINode{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, csiNode client.Object) []reconcile.Request {
-		return r.waiting(ctx, index.AttachmentsByNode.Is(csiNode.GetName()))
-	})).Watches(&volumeAttachment{}, afterDetachment(func(ctx context.Context, volume string) []reconcile.Request {
+	b = b.Watches(&storagev1.CSINode{},
+		handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, csiNode client.Object) []reconcile.Request {
+			return r.waiting(ctx, index.AttachmentsByNode.Is(csiNode.GetName()))
+		})).Watches(&volumeAttachment{}, afterDetachment(func(ctx context.Context, volume string) []reconcile.Request {
 		return r.waiting(ctx, index.AttachmentsByVolume.Is(volume))
 	}))
 	if driver.ControllerCan(csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES) {

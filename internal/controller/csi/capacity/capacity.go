@@ -176,7 +176,9 @@ func (p *publisher) ask(ctx context.Context, pool pool) (*csi.GetCapacityRespons
 	return p.driver.GetCapacity(ctx, request)
 }
 
-func (p *publisher) publish(ctx context.Context, name string, pool pool, object *storagev1.CSIStorageCapacity, room *csi.GetCapacityResponse) error {
+func (p *publisher) publish(
+	ctx context.Context, name string, pool pool, object *storagev1.CSIStorageCapacity, room *csi.GetCapacityResponse,
+) error {
 	fill := func(object *storagev1.CSIStorageCapacity) {
 		object.Capacity, object.MaximumVolumeSize = resource.NewQuantity(max(room.GetAvailableCapacity(), 0), resource.BinarySI), nil
 		if largest := room.GetMaximumVolumeSize(); largest != nil {
@@ -199,7 +201,9 @@ func (p *publisher) publish(ctx context.Context, name string, pool pool, object 
 		}
 	}
 	object = &storagev1.CSIStorageCapacity{
-		ObjectMeta:       metav1.ObjectMeta{Namespace: p.Namespace, Name: name, Labels: p.labels, OwnerReferences: []metav1.OwnerReference{owner}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: p.Namespace, Name: name, Labels: p.labels, OwnerReferences: []metav1.OwnerReference{owner},
+		},
 		StorageClassName: pool.class.Name,
 		NodeTopology:     &metav1.LabelSelector{MatchLabels: pool.segment},
 	}

@@ -68,11 +68,15 @@ func Setup(mgr manager.Manager, driver *csiclient.Driver, opts Options) (refresh
 
 	resurvey := handler.TypedEnqueueRequestsFromMapFunc(func(context.Context, client.Object) []string { return []string{survey} })
 	b := builder.TypedControllerManagedBy[string](mgr).Named("capacity").
-		WithOptions(controller.TypedOptions[string]{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[string](settle, opts.PollInterval)}).
+		WithOptions(controller.TypedOptions[string]{
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[string](settle, opts.PollInterval),
+		}).
 		Watches(&storagev1.StorageClass{}, resurvey).
 		Watches(&corev1.PersistentVolume{}, p.volumeChanges()).
 		WatchesRawSource(source.TypedKind[client.Object](objects, &storagev1.CSIStorageCapacity{},
-			handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []string { return []string{object.GetName()} }),
+			handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []string {
+				return []string{object.GetName()}
+			}),
 			predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }})).
 		WatchesRawSource(source.TypedFunc[string](func(_ context.Context, q queue) error {
 			p.mu.Lock()
@@ -97,7 +101,8 @@ func Setup(mgr manager.Manager, driver *csiclient.Driver, opts Options) (refresh
 func ownLabels(driver string, node *locality.Node) map[string]string {
 	manager := "external-provisioner"
 	if node != nil {
-		if manager += "-" + node.Name; len(manager) > validation.LabelValueMaxLength {
+		manager += "-" + node.Name
+		if len(manager) > validation.LabelValueMaxLength {
 			manager = fmt.Sprintf("%.40s-%.10x", manager, sha256.Sum256([]byte(node.Name)))
 		}
 	}

@@ -1,5 +1,5 @@
-// Package driven tells the reconcilers that change existing volumes which of
-// them belong to the driver at hand, and gives them what every call needs.
+// Package driven tells the resizer, the modifier and the snapshotter which volumes
+// belong to the driver at hand, and gives them what every call needs.
 package driven
 
 import (
@@ -96,7 +96,9 @@ func (s *Scope) Read(ctx context.Context, from client.Reader, key client.ObjectK
 }
 
 // ClaimOf returns a request for the cached claim of a volume, if wanted accepts that claim.
-func (s *Scope) ClaimOf(ctx context.Context, volume *corev1.PersistentVolume, wanted func(*corev1.PersistentVolumeClaim) bool) []reconcile.Request {
+func (s *Scope) ClaimOf(
+	ctx context.Context, volume *corev1.PersistentVolume, wanted func(*corev1.PersistentVolumeClaim) bool,
+) []reconcile.Request {
 	ref := volume.Spec.ClaimRef
 	if ref == nil {
 		return nil

@@ -47,7 +47,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	// A stale claim would send the driver back to a class that the user has left.
-	if b, err = r.Read(ctx, r.live, request.NamespacedName); b == nil {
+	b, err = r.Read(ctx, r.live, request.NamespacedName)
+	if b == nil {
 		return reconcile.Result{}, err
 	}
 	target := attributes.Target(b.Claim)
@@ -87,7 +88,10 @@ func (r *reconciler) modify(ctx context.Context, b *driven.Bound, class *storage
 	if err != nil {
 		return r.failed(ctx, b, err)
 	}
-	if _, err := write.Object(ctx, r.client, b.Volume, func(v *corev1.PersistentVolume) { v.Spec.VolumeAttributesClassName = &class.Name }); err != nil {
+	_, err = write.Object(ctx, r.client, b.Volume, func(v *corev1.PersistentVolume) {
+		v.Spec.VolumeAttributesClassName = &class.Name
+	})
+	if err != nil {
 		return reconcile.Result{}, err
 	}
 	if _, err := write.Status(ctx, r.client, b.Claim, func(c *claim) { attributes.MarkDone(c, class.Name) }); err != nil {

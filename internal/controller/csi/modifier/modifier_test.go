@@ -56,7 +56,8 @@ func TestModificationWaitsForItsClass(t *testing.T) {
 	awaitModifyStatus(w, corev1.PersistentVolumeClaimModifyVolumePending)
 	addTier(w, "fast")
 	testenv.Eventually(t, "the change", hasTier(w, "fast"))
-	if requests := faultdriver.Requests[*csi.ControllerModifyVolumeRequest](w.Driver); len(requests) != 1 || requests[0].GetSecrets()["token"] != "sesame" {
+	requests := faultdriver.Requests[*csi.ControllerModifyVolumeRequest](w.Driver)
+	if len(requests) != 1 || requests[0].GetSecrets()["token"] != "sesame" {
 		t.Errorf("the driver got %v", requests)
 	}
 }

@@ -60,13 +60,16 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, o
 		return err
 	}
 	modifySeconds.WithLabelValues(driver.Name)
-	r := &reconciler{Scope: scope, client: mgr.GetClient(), live: mgr.GetAPIReader(), events: events.Recorder(mgr, "external-resizer "+driver.Name)}
+	r := &reconciler{
+		Scope: scope, client: mgr.GetClient(), live: mgr.GetAPIReader(), events: events.Recorder(mgr, "external-resizer "+driver.Name),
+	}
 	return served.When(mgr, "modifier", []client.Object{&storagev1.VolumeAttributesClass{}}, func(context.Context) error {
 		return builder.ControllerManagedBy(mgr).Named("modifier").WithOptions(scope.Queue()).
 			For(&claim{}, builder.WithPredicates(claimChanges)).
-			Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, volume client.Object) []reconcile.Request {
-				return r.ClaimOf(ctx, volume.(*corev1.PersistentVolume), attributes.Changing)
-			})).
+			Watches(&corev1.PersistentVolume{},
+				handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, volume client.Object) []reconcile.Request {
+					return r.ClaimOf(ctx, volume.(*corev1.PersistentVolume), attributes.Changing)
+				})).
 			Watches(&storagev1.VolumeAttributesClass{}, handler.EnqueueRequestsFromMapFunc(r.claimsOfClass)).
 			Complete(r)
 	})

@@ -34,7 +34,8 @@ var copiesByNamespace = index.New("copy-in", &corev1.PersistentVolumeClaim{}, fu
 type sourceAway struct{ source provisioning.Source }
 
 func (e sourceAway) Error() string {
-	return fmt.Sprintf("Waiting for the node that has the %s %s to take the claim: only that node can copy it", e.source.Kind, e.source.Name)
+	return fmt.Sprintf("Waiting for the node that has the %s %s to take the claim: only that node can copy it",
+		e.source.Kind, e.source.Name)
 }
 
 // findSource reads only the cache, since every node asks about every copy. The volume is that of a

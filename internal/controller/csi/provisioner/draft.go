@@ -25,7 +25,9 @@ type unfitSource struct{ error }
 const sourceRecheck = 15 * time.Second
 
 // draft gathers the order for a claim. It changes nothing.
-func (r *claims) draft(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (*provisioning.Order, error) {
+func (r *claims) draft(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass,
+) (*provisioning.Order, error) {
 	translated, _, err := r.Migration.Class(class)
 	if err != nil {
 		return nil, err

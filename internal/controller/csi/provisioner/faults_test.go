@@ -89,9 +89,11 @@ func TestNoDiskIsOrderedThatCannotBeRecorded(t *testing.T) {
 func TestALeaderThatLostItsLeaseDeletesNoDisk(t *testing.T) {
 	w := testworld.Parallel(t, faultdriver.Options{})
 	options := controller.Options{
-		Controllers:    []string{},
-		CSI:            sidecar.Options{Addresses: []string{w.Driver.Address}, Namespace: w.ID},
-		LeaderElection: controller.LeaderElection{Enabled: true, Namespace: w.ID, Name: "lease", LeaseDuration: time.Hour, RenewDeadline: 10 * time.Minute},
+		Controllers: []string{},
+		CSI:         sidecar.Options{Addresses: []string{w.Driver.Address}, Namespace: w.ID},
+		LeaderElection: controller.LeaderElection{
+			Enabled: true, Namespace: w.ID, Name: "lease", LeaseDuration: time.Hour, RenewDeadline: 10 * time.Minute,
+		},
 	}
 	var leaseReads, claimReads atomic.Int32
 	w.RunController(w.Proxy(t, func(next http.Handler) http.Handler {

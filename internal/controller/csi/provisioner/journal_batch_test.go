@@ -24,7 +24,8 @@ func TestAFullJournalRefusesNewOrdersAndLosesNone(t *testing.T) {
 		"a replacement":              {add: "a", replace: true, want: map[string]string{"a": "new", "b": half}},
 	} {
 		b := newBatch()
-		if b.adds[test.add] = "new"; test.replace {
+		b.adds[test.add] = "new"
+		if test.replace {
 			b.replaces.Insert(test.add)
 		}
 		got := b.apply(full, sets.New(test.drop))

@@ -118,7 +118,8 @@ func (j *journal) read(ctx context.Context) error {
 	maps.DeleteFunc(news, func(key, _ string) bool { return found == nil || previous != nil && previous.Data[key] != "" })
 	for key, encoded := range news {
 		order, err := j.decode(key, encoded)
-		if j.warn(ctx, err); err == nil {
+		j.warn(ctx, err)
+		if err == nil {
 			found(order)
 		}
 	}

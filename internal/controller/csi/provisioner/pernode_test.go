@@ -38,7 +38,8 @@ func TestEachNodeServesItsOwnClaims(t *testing.T) {
 	anywhere := w.AddClaim("anywhere")
 	w.Bound(anywhere)
 	if clone.Annotations[storagehelpers.AnnSelectedNode] != a.Name || anywhere.Annotations[storagehelpers.AnnSelectedNode] != b.Name {
-		t.Errorf("the clone is on %s, want its source's node, and the other on %s, want the one with room", clone.Annotations[storagehelpers.AnnSelectedNode], anywhere.Annotations[storagehelpers.AnnSelectedNode])
+		t.Errorf("the clone is on %s, want its source's node, and the other on %s, want the one with room",
+			clone.Annotations[storagehelpers.AnnSelectedNode], anywhere.Annotations[storagehelpers.AnnSelectedNode])
 	}
 
 	w.Delete(onB)

@@ -43,7 +43,9 @@ func pause(w *testworld.World, method string) (resume func()) {
 func TestAClaimGetsWhatItsClassDescribes(t *testing.T) {
 	w := testworld.Parallel(t, faultdriver.Options{Topology: true})
 	// A driver that never comes must not hold up this one.
-	w.Drive(sidecar.Options{ExtraCreateMetadata: true, Addresses: []string{filepath.Join(t.TempDir(), "absent.sock"), "unix://" + w.Driver.Address}})
+	w.Drive(sidecar.Options{
+		ExtraCreateMetadata: true, Addresses: []string{filepath.Join(t.TempDir(), "absent.sock"), "unix://" + w.Driver.Address},
+	})
 	w.AddNode("a")
 	b := w.AddNode("b")
 	testworld.Add(w, &corev1.Secret{ObjectMeta: w.Local("data-key"), StringData: map[string]string{"key": "hunter2"}})
@@ -52,8 +54,9 @@ func TestAClaimGetsWhatItsClassDescribes(t *testing.T) {
 		class.MountOptions = []string{"noatime"}
 		class.Parameters = map[string]string{
 			"tier": "fast", "csi.storage.k8s.io/fstype": "xfs",
-			"csi.storage.k8s.io/provisioner-secret-name": "${pvc.name}-key", "csi.storage.k8s.io/provisioner-secret-namespace": "${pvc.namespace}",
-			"csi.storage.k8s.io/node-stage-secret-name": "${pv.name}", "csi.storage.k8s.io/node-stage-secret-namespace": "keys",
+			"csi.storage.k8s.io/provisioner-secret-name":      "${pvc.name}-key",
+			"csi.storage.k8s.io/provisioner-secret-namespace": "${pvc.namespace}",
+			"csi.storage.k8s.io/node-stage-secret-name":       "${pv.name}", "csi.storage.k8s.io/node-stage-secret-namespace": "keys",
 		}
 	})
 	w.Driver.Inject("CreateVolume", faultdriver.Fault{Times: 1, Code: codes.Unauthenticated, Message: "with the key hunter2"})
@@ -67,20 +70,27 @@ func TestAClaimGetsWhatItsClassDescribes(t *testing.T) {
 		Name: name, CapacityRange: &csi.CapacityRange{RequiredBytes: testworld.GiB},
 		VolumeCapabilities: []*csi.VolumeCapability{{
 			AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-			AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: "xfs", MountFlags: []string{"noatime"}}},
+			AccessType: &csi.VolumeCapability_Mount{
+				Mount: &csi.VolumeCapability_MountVolume{FsType: "xfs", MountFlags: []string{"noatime"}},
+			},
 		}},
 		Parameters: map[string]string{
-			"tier": "fast", "csi.storage.k8s.io/pvc/name": "data", "csi.storage.k8s.io/pvc/namespace": w.ID, "csi.storage.k8s.io/pv/name": name,
+			"tier": "fast", "csi.storage.k8s.io/pvc/name": "data", "csi.storage.k8s.io/pvc/namespace": w.ID,
+			"csi.storage.k8s.io/pv/name": name,
 		},
 		MutableParameters:         map[string]string{"iops": "9"},
 		Secrets:                   map[string]string{"key": "hunter2"},
 		AccessibilityRequirements: &csi.TopologyRequirement{Requisite: zones("a", "b"), Preferred: zones("b", "a")},
 	}
-	if diff := cmp.Diff([]*csi.CreateVolumeRequest{want, want}, faultdriver.Requests[*csi.CreateVolumeRequest](w.Driver), protocmp.Transform()); diff != "" {
+	if diff := cmp.Diff([]*csi.CreateVolumeRequest{want, want}, faultdriver.Requests[*csi.CreateVolumeRequest](w.Driver),
+		protocmp.Transform()); diff != "" {
 		t.Errorf("requests (-want +got):\n%s", diff)
 	}
-	if source := volume.Spec.CSI; volume.Name != name || source.FSType != "xfs" || *source.NodeStageSecretRef != (corev1.SecretReference{Namespace: "keys", Name: name}) ||
-		volume.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values[0] != "b" || *volume.Spec.VolumeAttributesClassName != w.ID {
+	source := volume.Spec.CSI
+	if volume.Name != name || source.FSType != "xfs" ||
+		*source.NodeStageSecretRef != (corev1.SecretReference{Namespace: "keys", Name: name}) ||
+		volume.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values[0] != "b" ||
+		*volume.Spec.VolumeAttributesClassName != w.ID {
 		t.Errorf("the volume is %v", volume)
 	}
 
@@ -192,12 +202,16 @@ func TestAVolumeOfTheStockSidecarsIsAdopted(t *testing.T) {
 	c := w.AddClaim("data")
 	// An early provisioner wrote neither the finalizer nor the secret's name.
 	volume := testworld.Add(w, &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: "other-prefix-" + string(c.UID), Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": w.ID}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "other-prefix-" + string(c.UID), Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": w.ID},
+		},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity: c.Spec.Resources.Requests, AccessModes: c.Spec.AccessModes, StorageClassName: w.ID,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 			ClaimRef:                      &corev1.ObjectReference{Namespace: w.ID, Name: c.Name, UID: c.UID},
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: w.ID, VolumeHandle: w.Driver.AddDisk("old", testworld.GiB)}},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: w.ID, VolumeHandle: w.Driver.AddDisk("old", testworld.GiB)},
+			},
 		},
 	})
 	w.Bound(c)
@@ -205,7 +219,8 @@ func TestAVolumeOfTheStockSidecarsIsAdopted(t *testing.T) {
 	w.Until(volume, "the finalizer", func() bool { return slices.Contains(volume.Finalizers, provisioning.VolumeFinalizer) })
 	w.Delete(c)
 	w.NothingLeft()
-	if secrets := faultdriver.Requests[*csi.DeleteVolumeRequest](w.Driver)[0].GetSecrets(); secrets["key"] != "old" || w.Driver.Calls("CreateVolume") > 0 {
+	secrets := faultdriver.Requests[*csi.DeleteVolumeRequest](w.Driver)[0].GetSecrets()
+	if secrets["key"] != "old" || w.Driver.Calls("CreateVolume") > 0 {
 		t.Errorf("DeleteVolume had the secrets %v, after %d calls of CreateVolume", secrets, w.Driver.Calls("CreateVolume"))
 	}
 }
@@ -247,7 +262,9 @@ func TestACloneHoldsItsSource(t *testing.T) {
 	clone := w.AddClaim("clone", fromSource)
 	w.Called("CreateVolume", 2)
 	w.Delete(source)
-	w.Until(source, "only the clone to hold the source", func() bool { return slices.Equal(source.Finalizers, []string{provisioning.CloneFinalizer}) })
+	w.Until(source, "only the clone to hold the source", func() bool {
+		return slices.Equal(source.Finalizers, []string{provisioning.CloneFinalizer})
+	})
 	resume()
 	w.Bound(clone)
 	w.Gone(source)
@@ -262,12 +279,16 @@ func TestARestoreWaitsForItsSnapshotAndHoldsIt(t *testing.T) {
 	w.AddClass()
 	w.Bound(w.AddClaim("source"))
 	restored := w.AddClaim("restored", func(c *claim) {
-		c.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: ptr.To(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: "backup"}
+		c.Spec.DataSource = &corev1.TypedLocalObjectReference{
+			APIGroup: ptr.To(snapshotv1.GroupName), Kind: "VolumeSnapshot", Name: "backup",
+		}
 	})
 	w.Told(restored, "ProvisioningFailed", "the snapshot backup does not exist")
 
 	resume := pause(w, "CreateVolume")
-	testworld.Add(w, &snapshotv1.VolumeSnapshotClass{ObjectMeta: w.Global(), Driver: w.ID, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete})
+	testworld.Add(w, &snapshotv1.VolumeSnapshotClass{
+		ObjectMeta: w.Global(), Driver: w.ID, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete,
+	})
 	snapshot := testworld.Add(w, &snapshotv1.VolumeSnapshot{ObjectMeta: w.Local("backup"), Spec: snapshotv1.VolumeSnapshotSpec{
 		VolumeSnapshotClassName: &w.ID, Source: snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: ptr.To("source")},
 	}})

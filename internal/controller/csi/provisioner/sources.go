@@ -79,11 +79,13 @@ func (p *provisioner) holdSource(ctx context.Context, from provisioning.Source) 
 }
 
 func (p *provisioner) setUpSources(mgr manager.Manager) error {
-	var queue workqueue.TypedRateLimitingInterface[provisioning.Source]
+	type sourceQueue = workqueue.TypedRateLimitingInterface[provisioning.Source]
+	var queue sourceQueue
 	return builder.TypedControllerManagedBy[provisioning.Source](mgr).Named("provisioner-sources").
 		Watches(&corev1.PersistentVolumeClaim{}, handler.TypedEnqueueRequestsFromMapFunc(p.sourcesAround)).
-		WatchesRawSource(source.TypedFunc[provisioning.Source](func(_ context.Context, q workqueue.TypedRateLimitingInterface[provisioning.Source]) error {
-			if queue = q; p.driver.ControllerCan(csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT) {
+		WatchesRawSource(source.TypedFunc[provisioning.Source](func(_ context.Context, q sourceQueue) error {
+			queue = q
+			if p.driver.ControllerCan(csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT) {
 				queue.Add(sweep)
 			}
 			return nil
@@ -113,7 +115,7 @@ func (p *provisioner) sourcesAround(_ context.Context, object client.Object) []p
 		sources = append(sources, provisioning.Source{Kind: provisioning.FromClaim, Namespace: claim.Namespace, Name: claim.Name})
 	}
 	from, err := provisioning.SourceOf(claim)
-	if err == nil && claim.Spec.VolumeName == "" && p.rules.AskedBy(claim) && (from.Kind == provisioning.FromClaim || from.Kind == provisioning.FromSnapshot) {
+	if err == nil && claim.Spec.VolumeName == "" && p.rules.AskedBy(claim) && from.Copied() {
 		sources = append(sources, from)
 	}
 	return sources
@@ -123,7 +125,8 @@ func (p *provisioner) sourcesAround(_ context.Context, object client.Object) []p
 func (p *provisioner) releaseSource(ctx context.Context, from provisioning.Source) (result reconcile.Result, _ error) {
 	p.sources.Lock()
 	defer p.sources.Unlock()
-	if needed, err := p.needed(ctx, p.cache, from, claimsBySource.Is(sourceKey(from.Kind, from.Namespace, from.Name))); needed || err != nil {
+	needed, err := p.needed(ctx, p.cache, from, claimsBySource.Is(sourceKey(from.Kind, from.Namespace, from.Name)))
+	if needed || err != nil {
 		return result, err
 	}
 	object, finalizer, err := p.readSource(ctx, from)
@@ -133,9 +136,11 @@ func (p *provisioner) releaseSource(ctx context.Context, from provisioning.Sourc
 	if object == nil || !controllerutil.ContainsFinalizer(object, finalizer) {
 		return result, err
 	}
-	if needed, err := p.needed(ctx, p.live, from, client.InNamespace(from.Namespace)); err != nil {
+	needed, err = p.needed(ctx, p.live, from, client.InNamespace(from.Namespace))
+	if err != nil {
 		return result, err
-	} else if needed || p.journal.uses(from) {
+	}
+	if needed || p.journal.uses(from) {
 		return reconcile.Result{RequeueAfter: openOrderPoll}, nil
 	}
 	_, err = write.Object(ctx, p.cache, object, func(next client.Object) { controllerutil.RemoveFinalizer(next, finalizer) })
@@ -145,5 +150,7 @@ func (p *provisioner) releaseSource(ctx context.Context, from provisioning.Sourc
 func (p *provisioner) needed(ctx context.Context, reader client.Reader, from provisioning.Source, among client.ListOption) (bool, error) {
 	var claims corev1.PersistentVolumeClaimList
 	err := reader.List(ctx, &claims, among)
-	return slices.ContainsFunc(claims.Items, func(claim corev1.PersistentVolumeClaim) bool { return provisioning.NeedsSource(&claim, from) }), err
+	return slices.ContainsFunc(claims.Items, func(claim corev1.PersistentVolumeClaim) bool {
+		return provisioning.NeedsSource(&claim, from)
+	}), err
 }

@@ -65,9 +65,10 @@ func (p *provisioner) setUpClaims(mgr manager.Manager) error {
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[claimKey](firstRetry, lastRetry),
 		}).
 		Watches(&corev1.PersistentVolumeClaim{}, handler.TypedEnqueueRequestsFromMapFunc(r.afterClaim)).
-		Watches(&storagev1.StorageClass{}, handler.TypedEnqueueRequestsFromMapFunc(func(ctx context.Context, class client.Object) []claimKey {
-			return r.waiting(ctx, unboundClaims.Is(class.GetName()))
-		})).
+		Watches(&storagev1.StorageClass{},
+			handler.TypedEnqueueRequestsFromMapFunc(func(ctx context.Context, class client.Object) []claimKey {
+				return r.waiting(ctx, unboundClaims.Is(class.GetName()))
+			})).
 		Watches(&corev1.PersistentVolume{}, handler.TypedFuncs[client.Object, claimKey]{DeleteFunc: r.afterVolumeDeletion}).
 		WatchesRawSource(source.TypedFunc[claimKey](func(ctx context.Context, queue claimQueue) error {
 			p.journal.open(ctx, func(order *provisioning.Order) { queue.Add(keyOfRef(order.Volume.Spec.ClaimRef)) })

@@ -44,7 +44,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	// A claim and a volume from two caches may be of different ages, and each step rests on both.
-	if b, err = r.Read(ctx, r.live, request.NamespacedName); b == nil {
+	b, err = r.Read(ctx, r.live, request.NamespacedName)
+	if b == nil {
 		return reconcile.Result{}, err
 	}
 	if expansion.Settled(b.Claim, b.Volume) {
@@ -104,13 +105,17 @@ func (r *reconciler) expand(ctx context.Context, b *driven.Bound, size resource.
 	}
 
 	// The volume goes first: a node reads the new size from it once the claim hands over.
-	_, err = write.Object(ctx, r.client, b.Volume, func(v *corev1.PersistentVolume) { expansion.MarkVolumeGrown(v, b.Claim, size, nodeRequired) })
+	_, err = write.Object(ctx, r.client, b.Volume, func(v *corev1.PersistentVolume) {
+		expansion.MarkVolumeGrown(v, b.Claim, size, nodeRequired)
+	})
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	mark, reason, message := func(c *claim) { expansion.MarkFinishedWithoutNode(c, size) }, "VolumeResizeSuccessful", "The volume has grown to %s"
+	mark := func(c *claim) { expansion.MarkFinishedWithoutNode(c, size) }
+	reason, message := "VolumeResizeSuccessful", "The volume has grown to %s"
 	if nodeRequired {
-		mark, reason, message = func(c *claim) { expansion.MarkNodePending(c, time.Now()) }, "FileSystemResizeRequired", "The volume has grown to %s; its node does the rest"
+		mark = func(c *claim) { expansion.MarkNodePending(c, time.Now()) }
+		reason, message = "FileSystemResizeRequired", "The volume has grown to %s; its node does the rest"
 	}
 	if _, err := write.Status(ctx, r.client, b.Claim, mark); err != nil {
 		return reconcile.Result{}, err

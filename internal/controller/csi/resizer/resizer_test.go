@@ -66,7 +66,8 @@ func TestExpansionHandsOverToTheNodeAndThenTakesUpALargerRequest(t *testing.T) {
 	w.Start()
 	w.Request("2Gi")
 	awaitState(w, corev1.PersistentVolumeClaimNodeResizePending)
-	if have, before := w.Data().Status.Capacity.Storage().String(), w.DataVolume().Annotations[expansion.PreResizeCapacityAnnotation]; have != "1Gi" || before != "1Gi" {
+	if have, before := w.Data().Status.Capacity.Storage().String(),
+		w.DataVolume().Annotations[expansion.PreResizeCapacityAnnotation]; have != "1Gi" || before != "1Gi" {
 		t.Errorf("before the node's part the claim has %s and the volume remembers %q", have, before)
 	}
 	w.Request("3Gi")
@@ -78,7 +79,9 @@ func TestExpansionHandsOverToTheNodeAndThenTakesUpALargerRequest(t *testing.T) {
 
 func TestNodeOnlyDriverIsNotCalledAndCanRecover(t *testing.T) {
 	t.Parallel()
-	w := testworld.WithData(t, faultdriver.Options{Without: []csi.ControllerServiceCapability_RPC_Type{csi.ControllerServiceCapability_RPC_EXPAND_VOLUME}})
+	w := testworld.WithData(t, faultdriver.Options{
+		Without: []csi.ControllerServiceCapability_RPC_Type{csi.ControllerServiceCapability_RPC_EXPAND_VOLUME},
+	})
 	w.Start()
 	w.Request("9Gi")
 	awaitState(w, corev1.PersistentVolumeClaimNodeResizePending)
@@ -123,7 +126,11 @@ func TestOfflineExpansionWaitsForPodsAndAttachments(t *testing.T) {
 	w := testworld.WithData(t, faultdriver.Options{OfflineExpansion: true})
 	pod := &corev1.Pod{ObjectMeta: w.Local("user"), Spec: corev1.PodSpec{
 		NodeName: "node", Containers: []corev1.Container{{Name: "main", Image: "none"}}, TerminationGracePeriodSeconds: new(int64(0)),
-		Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}},
+		Volumes: []corev1.Volume{
+			{Name: "data", VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"},
+			}},
+		},
 	}}
 	attachment := &storagev1.VolumeAttachment{ObjectMeta: w.Global(), Spec: storagev1.VolumeAttachmentSpec{
 		Attacher: w.Driver.Name, NodeName: "node", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &w.ID},
@@ -162,7 +169,9 @@ func TestOfflineExpansionWaitsForPodsAndAttachments(t *testing.T) {
 func TestMigratedVolumeGrowsAndStaysInTree(t *testing.T) {
 	t.Parallel()
 	w := testworld.WithData(t, faultdriver.Options{Name: "cinder.csi.openstack.org"}, func(v *volume) {
-		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{Cinder: &corev1.CinderPersistentVolumeSource{VolumeID: v.Spec.CSI.VolumeHandle}}
+		v.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{
+			Cinder: &corev1.CinderPersistentVolumeSource{VolumeID: v.Spec.CSI.VolumeHandle},
+		}
 	})
 	w.Start()
 	w.Request("2Gi")

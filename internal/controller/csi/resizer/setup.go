@@ -74,7 +74,8 @@ var claimChanges = predicate.Funcs{
 	UpdateFunc: func(e event.UpdateEvent) bool {
 		was, is := e.ObjectOld.(*corev1.PersistentVolumeClaim), e.ObjectNew.(*corev1.PersistentVolumeClaim)
 		state := expansion.State(is)
-		ours := state == corev1.PersistentVolumeClaimControllerResizeInProgress || state == corev1.PersistentVolumeClaimControllerResizeInfeasible
+		ours := state == corev1.PersistentVolumeClaimControllerResizeInProgress ||
+			state == corev1.PersistentVolumeClaimControllerResizeInfeasible
 		return expansion.Growing(was) != expansion.Growing(is) || expansion.Growing(is) && (was.UID != is.UID ||
 			!amount.Equal(*was.Spec.Resources.Requests.Storage(), *is.Spec.Resources.Requests.Storage()) ||
 			!amount.Equal(*was.Status.Capacity.Storage(), *is.Status.Capacity.Storage()) ||
@@ -92,7 +93,9 @@ var useEnds = predicate.Funcs{
 
 func (r *reconciler) claimOfVolume(ctx context.Context, object client.Object) []reconcile.Request {
 	_, marked := object.GetAnnotations()[expansion.PreResizeCapacityAnnotation]
-	return r.ClaimOf(ctx, object.(*corev1.PersistentVolume), func(claim *corev1.PersistentVolumeClaim) bool { return marked || expansion.Growing(claim) })
+	return r.ClaimOf(ctx, object.(*corev1.PersistentVolume), func(claim *corev1.PersistentVolumeClaim) bool {
+		return marked || expansion.Growing(claim)
+	})
 }
 
 func (r *reconciler) claimOfAttachment(ctx context.Context, object client.Object) []reconcile.Request {

@@ -40,7 +40,9 @@ func TestTheSchedulerAvoidsAFullNode(t *testing.T) {
 	w := testworld.WithDriver(t, faultdriver.Options{Topology: true})
 	w.InstallSnapshots()
 	w.RunController(w.Config, controller.Options{})
-	testworld.Add(w, &storagev1.CSIDriver{ObjectMeta: w.Global(), Spec: storagev1.CSIDriverSpec{StorageCapacity: ptr.To(true), AttachRequired: ptr.To(false)}})
+	testworld.Add(w, &storagev1.CSIDriver{
+		ObjectMeta: w.Global(), Spec: storagev1.CSIDriverSpec{StorageCapacity: ptr.To(true), AttachRequired: ptr.To(false)},
+	})
 	// A figure that the stock provisioner left would lure the scheduler.
 	testworld.Add(w, &storagev1.CSIStorageCapacity{
 		ObjectMeta: metav1.ObjectMeta{Namespace: w.ID, Name: "csisc-stock", Labels: map[string]string{

@@ -20,9 +20,12 @@ func TestADriversHistogramsExistBeforeTheirFirstSample(t *testing.T) {
 	w.InstallSnapshots()
 	w.RunController(w.Config, controller.Options{})
 	w.Drive(sidecar.Options{})
-	testworld.Add(w, &snapshotv1.VolumeSnapshotClass{ObjectMeta: w.Global(), Driver: w.Driver.Name, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete})
+	testworld.Add(w, &snapshotv1.VolumeSnapshotClass{
+		ObjectMeta: w.Global(), Driver: w.Driver.Name, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete,
+	})
 	testenv.Eventually(t, "the series", func() error {
-		missing := sets.New("stowage_provision_seconds", "stowage_attach_seconds", "stowage_expand_seconds", "stowage_modify_seconds", "stowage_snapshot_ready_seconds")
+		missing := sets.New("stowage_provision_seconds", "stowage_attach_seconds", "stowage_expand_seconds",
+			"stowage_modify_seconds", "stowage_snapshot_ready_seconds")
 		families, err := metrics.Registry.Gather()
 		for _, family := range families {
 			for _, series := range family.GetMetric() {

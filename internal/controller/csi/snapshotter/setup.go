@@ -1,5 +1,5 @@
 // Package snapshotter takes and deletes the snapshots of one CSI driver, as its
-// VolumeSnapshotContent objects ask.
+// VolumeSnapshotContent objects ask. Package snapshotbinder writes those.
 package snapshotter
 
 import (
@@ -33,7 +33,9 @@ func Setup(_ context.Context, mgr manager.Manager, driver *csiclient.Driver, opt
 	if err != nil {
 		return err
 	}
-	r := &reconciler{Scope: scope, client: mgr.GetClient(), live: mgr.GetAPIReader(), events: events.Recorder(mgr, "csi-snapshotter "+driver.Name)}
+	r := &reconciler{
+		Scope: scope, client: mgr.GetClient(), live: mgr.GetAPIReader(), events: events.Recorder(mgr, "csi-snapshotter "+driver.Name),
+	}
 	ours := predicate.NewPredicateFuncs(func(object client.Object) bool { return r.mayServe(object.(*content)) })
 	return served.When(mgr, "snapshotter", []client.Object{&content{}, &snapshotv1.VolumeSnapshotClass{}}, func(context.Context) error {
 		return builder.ControllerManagedBy(mgr).Named("snapshotter").WithOptions(scope.Queue()).

@@ -45,7 +45,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		if r.Home != nil && c.Labels[rules.NodeLabel] == "" {
 			return reconcile.Result{}, r.adopt(ctx, c)
 		}
-		if step, _ = rules.DecideContent(c); step == rules.Rest {
+		step, _ = rules.DecideContent(c)
+		if step == rules.Rest {
 			return reconcile.Result{}, nil
 		}
 	}
@@ -153,7 +154,9 @@ func (r *reconciler) createRequest(ctx context.Context, c *content) (*csi.Create
 		return nil, fmt.Errorf("VolumeSnapshotClass %s: %w", class.Name, err)
 	}
 	secrets, err := r.Secret(ctx, rules.Secret(c))
-	return &csi.CreateSnapshotRequest{Name: rules.DriverName(c), SourceVolumeId: *c.Spec.Source.VolumeHandle, Parameters: parameters, Secrets: secrets}, err
+	return &csi.CreateSnapshotRequest{
+		Name: rules.DriverName(c), SourceVolumeId: *c.Spec.Source.VolumeHandle, Parameters: parameters, Secrets: secrets,
+	}, err
 }
 
 func (r *reconciler) inquire(ctx context.Context, c *content) error {
@@ -218,7 +221,9 @@ func (r *reconciler) destroy(ctx context.Context, c *content) error {
 }
 
 func (r *reconciler) record(ctx context.Context, c *content, snapshot *csi.Snapshot) error {
-	taken := rules.Taken{Handle: snapshot.GetSnapshotId(), Time: time.Now(), Bytes: snapshot.GetSizeBytes(), Ready: snapshot.GetReadyToUse()}
+	taken := rules.Taken{
+		Handle: snapshot.GetSnapshotId(), Time: time.Now(), Bytes: snapshot.GetSizeBytes(), Ready: snapshot.GetReadyToUse(),
+	}
 	if at := snapshot.GetCreationTime(); at != nil {
 		taken.Time = at.AsTime()
 	}
@@ -231,7 +236,10 @@ func (r *reconciler) failed(ctx context.Context, c *content, reason string, caus
 }
 
 // save records what the driver has said, which holds whatever else has changed in the content meanwhile.
-func (r *reconciler) save(ctx context.Context, c *content, how func(context.Context, client.Client, *content, func(*content)) (*content, error), change func(*content)) error {
+func (r *reconciler) save(
+	ctx context.Context, c *content, how func(context.Context, client.Client, *content, func(*content)) (*content, error),
+	change func(*content),
+) error {
 	seen := c
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		if seen == nil {
@@ -244,7 +252,8 @@ func (r *reconciler) save(ctx context.Context, c *content, how func(context.Cont
 			}
 		}
 		saved, err := how(ctx, r.client, seen, change)
-		if seen = nil; err == nil {
+		seen = nil
+		if err == nil {
 			*c = *saved
 		}
 		return err

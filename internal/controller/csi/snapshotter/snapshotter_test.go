@@ -36,14 +36,22 @@ func addSnapshotClass(w *testworld.World, policy snapshotv1.DeletionPolicy, para
 
 func takeSnapshot(w *testworld.World) *snapshot {
 	w.Helper()
-	s := &snapshot{ObjectMeta: w.Local("copy"), Spec: snapshotv1.VolumeSnapshotSpec{Source: snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: new("data")}}}
+	s := &snapshot{
+		ObjectMeta: w.Local("copy"), Spec: snapshotv1.VolumeSnapshotSpec{
+			Source: snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: new("data")},
+		},
+	}
 	w.Create(s)
 	return s
 }
 
 func importSnapshot(w *testworld.World, name string) *snapshot {
 	w.Helper()
-	s := &snapshot{ObjectMeta: w.Local(name), Spec: snapshotv1.VolumeSnapshotSpec{Source: snapshotv1.VolumeSnapshotSource{VolumeSnapshotContentName: &w.ID}}}
+	s := &snapshot{
+		ObjectMeta: w.Local(name), Spec: snapshotv1.VolumeSnapshotSpec{
+			Source: snapshotv1.VolumeSnapshotSource{VolumeSnapshotContentName: &w.ID},
+		},
+	}
 	w.Create(s)
 	return s
 }

@@ -19,7 +19,9 @@ func TestCompiledForIsTheReleaseInGoMod(t *testing.T) {
 
 func TestWholeObjectsAreSentOnlyToAnOlderServer(t *testing.T) {
 	at := func(offset int) string { return fmt.Sprintf("v1.%d.2-eks-1a2b", int(compiledFor.Minor())+offset) }
-	for version, want := range map[string]bool{at(-1): true, at(0): false, at(1): false, "v2.0.0": false, "v0.0.0-master": false, "": false} {
+	for version, want := range map[string]bool{
+		at(-1): true, at(0): false, at(1): false, "v2.0.0": false, "v0.0.0-master": false, "": false,
+	} {
 		if got := olderThanOurTypes(version); got != want {
 			t.Errorf("%q: got %t", version, got)
 		}
