@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"github.com/stowage/stowage/internal/rules/keep"
 )
 
 // Owns reports whether deleting a volume's disk is this provisioner's job.
@@ -38,6 +40,8 @@ const (
 	Hold
 	// Delete means that the disk should be deleted, and then the volume.
 	Delete
+	// Postpone means that the disk is kept for a time, which package keep decides.
+	Postpone
 )
 
 // Users is what may still depend on a volume's disk.
@@ -55,7 +59,8 @@ func ForVolume(volume *corev1.PersistentVolume, users Users) (VolumeStep, string
 	policy, phase, ref := volume.Spec.PersistentVolumeReclaimPolicy, volume.Status.Phase, volume.Spec.ClaimRef
 	guarded, deleting := slices.Contains(volume.Finalizers, VolumeFinalizer), volume.DeletionTimestamp != nil
 	claimed := ref != nil && ref.UID != ""
-	twin := slices.IndexFunc(users.Twins, func(v *corev1.PersistentVolume) bool { return !due(v) })
+	twin := slices.IndexFunc(users.Twins, func(v *corev1.PersistentVolume) bool { return !due(v) || keep.Of(v).Kept })
+	kept := keep.Of(volume)
 	switch {
 	case policy != corev1.PersistentVolumeReclaimDelete && guarded:
 		return RemoveFinalizer, fmt.Sprintf("the reclaim policy is %s, so the disk outlives the volume", policy)
@@ -65,12 +70,14 @@ func ForVolume(volume *corev1.PersistentVolume, users Users) (VolumeStep, string
 		return Keep, "the volume is being deleted without the provisioner's finalizer, so its disk stays"
 	case deleting && !claimed:
 		return RemoveFinalizer, "no claim released the volume, so its disk stays"
-	case phase == corev1.VolumeBound && !guarded:
+	case (phase == corev1.VolumeBound || kept.Kept) && !guarded:
 		return AddFinalizer, "the disk must be deleted before the volume"
 	case !due(volume):
 		return Keep, "the volume's claim has not released it"
 	case stillWants(users.Claim, volume):
 		return Hold, fmt.Sprintf("the claim %s/%s still exists", ref.Namespace, ref.Name)
+	case kept.Kept:
+		return Postpone, "the volume's class keeps its data " + kept.Phrase()
 	case len(users.Nodes) > 0:
 		return Hold, fmt.Sprintf("the volume is still attached to node %s", users.Nodes[0])
 	case twin >= 0:

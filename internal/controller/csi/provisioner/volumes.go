@@ -71,6 +71,8 @@ func (p *provisioner) reconcileVolume(ctx context.Context, request reconcile.Req
 		})
 	case provisioning.RemoveFinalizer:
 		err = p.letGo(ctx, volume)
+	case provisioning.Postpone:
+		result.RequeueAfter, err = p.postpone(ctx, volume)
 	case provisioning.Delete:
 		err = p.reclaim(ctx, volume.Name)
 		if err != nil && !apierrors.IsConflict(err) && ctx.Err() == nil {
@@ -81,7 +83,7 @@ func (p *provisioner) reconcileVolume(ctx context.Context, request reconcile.Req
 	if err == nil || apierrors.IsConflict(err) || ctx.Err() != nil {
 		return result, nil
 	}
-	return result, fmt.Errorf("reclaim volume %s: %w", volume.Name, err)
+	return reconcile.Result{}, fmt.Errorf("reclaim volume %s: %w", volume.Name, err)
 }
 
 // reclaim deletes a disk and then its volume, if the API server confirms what the cache said.
