@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -76,7 +77,8 @@ func (d *Driver) call(
 	defer cancel()
 	start := time.Now()
 	err := invoke(ctx, fullMethod, req, reply, conn, opts...)
-	if d.Name != "" {
+	// A call beyond CSI may be a long poll, which would pass for a slow driver.
+	if d.Name != "" && strings.HasPrefix(fullMethod, "/csi.") {
 		took, code := time.Since(start), status.Code(err).String()
 		callSeconds.WithLabelValues(d.Name, method, code).Observe(took.Seconds())
 		slog.DebugContext(ctx, "called the CSI driver", "driver", d.Name, "method", method, "subject", subject, "code", code, "took", took)

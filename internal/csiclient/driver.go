@@ -103,6 +103,9 @@ func Connect(ctx context.Context, address string, opts Options) (*Driver, error)
 	return d, nil
 }
 
+// Conn returns the connection, for a driver's calls beyond CSI. They get a deadline and a classifiable error too.
+func (d *Driver) Conn() grpc.ClientConnInterface { return d.conn }
+
 // Close ends the connection.
 func (d *Driver) Close() error { return d.conn.Close() }
 
