@@ -48,7 +48,10 @@ func installed(t *testing.T, values string) []string {
 
 func TestValuesChooseWhatIsInstalled(t *testing.T) {
 	t.Parallel()
-	driver := []string{"CSIDriver/stowage.local", "DaemonSet/stowage-driver", "ServiceAccount/stowage-driver"}
+	driver := []string{
+		"CSIDriver/stowage.local", "CustomResourceDefinition/volumerestores.stowage.local",
+		"DaemonSet/stowage-driver", "ServiceAccount/stowage-driver",
+	}
 	for values, want := range map[string][]string{
 		"": append([]string{"StorageClass/stowage"}, driver...),
 		"storageClasses.stowage=null,storageClasses.local-path.default=true": append([]string{"StorageClass/local-path"}, driver...),

@@ -84,6 +84,19 @@ snapshot-contents:
         variables.versions.all(v,
           v.metadata.?labels['snapshot.storage.kubernetes.io/managed-by'].orValue(variables.node) == variables.node)
 
+restores:
+  group: stowage.local
+  resources: [volumerestores, volumerestores/status]
+  validations:
+    - message: a node may write only the status and finalizer of its own volumes' restores
+      expression: >-
+        object.spec == oldObject.spec && object.spec.nodeName == variables.node &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers.orValue([]).filter(f, f != 'stowage.local/restore') ==
+          oldObject.metadata.?finalizers.orValue([]).filter(f, f != 'stowage.local/restore')
+
 capacities:
   group: storage.k8s.io
   resources: [csistoragecapacities]

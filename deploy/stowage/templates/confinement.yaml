@@ -12,7 +12,7 @@ spec:
   matchConstraints:
     resourceRules:
       - apiGroups: [{{ $policy.group | quote }}]
-        apiVersions: [v1]
+        apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: {{ toJson $policy.resources }}
   matchConditions:
