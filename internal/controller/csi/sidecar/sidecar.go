@@ -19,6 +19,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/attacher"
 	"github.com/stowage/stowage/internal/controller/csi/capacity"
 	"github.com/stowage/stowage/internal/controller/csi/driven"
+	"github.com/stowage/stowage/internal/controller/csi/local"
 	"github.com/stowage/stowage/internal/controller/csi/modifier"
 	"github.com/stowage/stowage/internal/controller/csi/provisioner"
 	"github.com/stowage/stowage/internal/controller/csi/resizer"
@@ -176,6 +177,7 @@ func (s *sidecars) addReconcilers(ctx context.Context, driver *csiclient.Driver)
 		resizer.Setup(ctx, s.mgr, driver, shared),
 		modifier.Setup(ctx, s.mgr, driver, shared),
 		snapshotter.Setup(ctx, s.mgr, driver, shared),
+		local.Setup(ctx, s.mgr, driver),
 	)
 }
 
