@@ -68,6 +68,14 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 	// Only directory volumes, which root does not test with, are marked so.
 	const grown = `{"metadata":{"annotations":{"volume.kubernetes.io/node-expansion-not-required":"yes"}}}`
 
+	// Its snapshot is not there, so its node fails it.
+	restore := restoreOf(w.claim, &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Name: "absent", UID: "1"}}, here)
+	s.create(t, restore)
+	defer s.remove(t, restore)
+	s.await(t, restore, "fail", func() bool { return restore.Status.Phase.Ended() })
+	succeeded := client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Succeeded"}}`))
+	must.Do(t, own.Status().Patch(ctx, restore.DeepCopy(), succeeded))
+
 	// These show that a refusal below is for its one difference.
 	must.Do(t, errors.Join(newVolume(own, func(*corev1.PersistentVolumeSpec) {}), own.Delete(ctx, volume),
 		own.Update(ctx, journal.DeepCopy()), patch(own, contentOf(snapshot), label), patch(own, w.claim, grown),
@@ -107,6 +115,10 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 			other.Status().Patch(ctx, w.claim.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Lost"}}`)))},
 		{"give a snapshot an owner", "restore finalizer", patch(own, snapshot, owner)},
 		{"change another node's snapshot", "no other node serves", patch(other, contentOf(snapshot), label)},
+		{"write the status of another node's restore", "own volumes' restores", other.Status().Patch(ctx, restore.DeepCopy(), succeeded)},
+		{"release another node's restore", "own volumes' restores", patch(other, restore, `{"metadata":{"finalizers":null}}`)},
+		{"give a restore an owner", "own volumes' restores", patch(own, restore, owner)},
+		{"ask for a restore", "cannot create", own.Create(ctx, restoreOf(pending, snapshot, here))},
 		{"write another node's orders", "own record", other.Update(ctx, journal.DeepCopy())},
 		{"report another node's capacity", "own capacity", other.Create(ctx, &storagev1.CSIStorageCapacity{
 			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "new"}, StorageClassName: "stowage",

@@ -32,7 +32,8 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 	s := newSite(t)
 	s.StartScheduler(t)
 	startStockControllers := func() *testenv.Process {
-		return s.StartControllerManager(t, "--controllers=statefulset-controller,"+strings.Join(localcluster.VolumeControllers, ","))
+		return s.StartControllerManager(t, "--controllers=statefulset-controller,clusterrole-aggregation-controller,"+
+			strings.Join(localcluster.VolumeControllers, ","))
 	}
 	stock := startStockControllers()
 	step := func(name string, run func(*testing.T)) {
@@ -62,6 +63,10 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 	step("copies draw their pods to the source's node", func(t *testing.T) {
 		s.exerciseStatefulSet(t, kept, snapshot)
 		s.exerciseStrandedPod(t, kept)
+	})
+	step("claims are restored beside the stock controllers", func(t *testing.T) {
+		s.exerciseRollback(t)
+		s.exerciseKeptVolume(t)
 	})
 	step("a node's credentials are confined to that node", func(t *testing.T) { s.checkConfinement(t, kept, snapshot) })
 	step("Stowage's controllers take over", func(t *testing.T) {
