@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/expansion"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
@@ -55,7 +56,7 @@ func (c *Client) Expand(ctx context.Context, want *podvolumes.Want, grow func(by
 	if err != nil {
 		return err
 	}
-	failure := grow(plan.Size.Value())
+	failure := grow(amount.Bytes(plan.Size))
 	if failure == nil {
 		_, err := c.patchClaim(ctx, claim, func(next *corev1.PersistentVolumeClaim) { expansion.MarkFinished(next, plan.Size) })
 		if err == nil {

@@ -72,22 +72,29 @@ func (in *interest) wakeAll(t *topic) {
 // and to no others.
 func (c *Client) Observe(uid types.UID, read func(podvolumes.Objects)) {
 	v := view{c, uid, map[subject]bool{}}
+	defer c.interest.keepOnly(uid, v.read)
 	read(v)
+}
 
-	in := &c.interest
+// keepOnly ends a pod's interest in all but the given subjects.
+func (in *interest) keepOnly(uid types.UID, read map[subject]bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for s := range in.ofPod[uid] {
-		if t := in.topics[s]; !v.read[s] {
-			if delete(t.pods, uid); len(t.pods) == 0 {
-				delete(in.topics, s)
-				if t.stop != nil {
-					t.stop()
-				}
+		if read[s] {
+			continue
+		}
+		t := in.topics[s]
+		delete(t.pods, uid)
+		if len(t.pods) == 0 {
+			delete(in.topics, s)
+			if t.stop != nil {
+				t.stop()
 			}
 		}
 	}
-	if in.ofPod[uid] = v.read; len(v.read) == 0 {
+	in.ofPod[uid] = read
+	if len(read) == 0 {
 		delete(in.ofPod, uid)
 	}
 }

@@ -65,7 +65,8 @@ func (c *Client) renewToken(ctx context.Context, s subject, account string, spec
 			return err
 		})
 		pause := retry
-		if retry = min(2*retry, lastRetry); err == nil {
+		retry = min(2*retry, lastRetry)
+		if err == nil {
 			into.latest.Store(&tokenAnswer{text: issued.Status.Token})
 			pause, retry = useFor(issued), firstRetry
 		} else if time.Since(started) > patience {

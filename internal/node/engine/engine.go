@@ -84,9 +84,10 @@ type Engine struct {
 	pods    map[types.UID]*pod
 	volumes map[podvolumes.VolumeID]*volume
 	// ready stays true once every source has been read and no pod was left unseen.
-	ready    bool
-	unseen   int
-	watchers map[types.NamespacedName]map[chan struct{}]bool
+	// apiReady is the same for the API server alone.
+	ready, apiReady bool
+	unseen          int
+	watchers        map[types.NamespacedName]map[chan struct{}]bool
 }
 
 // pod is a pod that a source has, or that has something left on the node.
@@ -130,7 +131,7 @@ type volume struct {
 	listed bool
 }
 
-// New returns an engine that tears nothing down until each of the sources has called Read.
+// New returns an engine that tears down nothing of a pod until its source has called Read.
 func New(host Host, cluster Cluster, wake Wakers, sources ...Source) *Engine {
 	e := &Engine{
 		host: host, cluster: cluster, wake: wake, metrics: newMetrics(),
@@ -209,7 +210,7 @@ func (e *Engine) DriverConnected() {
 
 // InUse returns what the Node's volumesInUse should be, given what it is, and a function to call with
 // the volumesAttached of a Node that has that list.
-func (e *Engine) InUse(current []corev1.UniqueVolumeName) (names []corev1.UniqueVolumeName, written func(attached []corev1.AttachedVolume)) {
+func (e *Engine) InUse(current []corev1.UniqueVolumeName) (names []corev1.UniqueVolumeName, written func([]corev1.AttachedVolume)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, name := range current {

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/node/engine"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
@@ -30,9 +32,6 @@ var (
 	podNames   = []string{"a", "b", "c"}
 	claimNames = []string{"shared", "attached", "exclusive"}
 )
-
-// crash is the panic that kills an engine, wherever its workers are.
-type crash struct{}
 
 // model runs the real engine on a world. A worker runs only if the engine woke it or it failed, so a
 // lost wake-up shows as a state that never converges. Wherever a worker does I/O, other workers may run
@@ -56,26 +55,52 @@ type model struct {
 	listed bool
 }
 
+const injected = "an injected panic"
+
+// onlyInjected is a log that fails the test if the engine contains a panic of its own making.
+type onlyInjected struct {
+	slog.Handler
+	t *testing.T
+}
+
+func (onlyInjected) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= slog.LevelError
+}
+
+func (h onlyInjected) Handle(_ context.Context, record slog.Record) error {
+	for attribute := range record.Attrs {
+		if attribute.Key == "panic" && attribute.Value.String() != injected {
+			h.t.Errorf("the engine panicked: %v", record)
+		}
+	}
+	return nil
+}
+
 func TestAnyOrderOfEventsAndFaultsIsSafeAndConverges(t *testing.T) {
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	slog.SetDefault(slog.New(onlyInjected{slog.DiscardHandler, t}))
 	operations := map[string]int{}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+*seeds && !t.Failed(); seed++ {
 		m := &model{random: rand.New(rand.NewPCG(seed, 0))}
 		m.world = world{
 			fatalf: func(format string, args ...any) {
-				t.Fatalf("-seed %d: %s\n%s", seed, fmt.Sprintf(format, args...), strings.Join(m.trace, "\n"))
+				if !t.Failed() {
+					t.Errorf("-seed %d: %s\n%s", seed, fmt.Sprintf(format, args...), strings.Join(m.trace, "\n"))
+				}
+				runtime.Goexit()
 			},
 			around: func(operation string, effect func()) error {
 				operations[operation]++
 				return m.disturb(operation, effect)
 			},
 			needs: m.needs, removed: m.remove,
-			records: map[place]podvolumes.Mount{}, finished: map[place]bool{}, directories: map[types.UID]bool{}, names: map[string]types.UID{},
-			staged: map[podvolumes.VolumeID]bool{}, published: map[place]podvolumes.Mount{}, content: map[place]string{}, running: map[types.UID]bool{},
-			pods: map[string]*corev1.Pod{}, claims: map[string]*corev1.PersistentVolumeClaim{}, volumes: map[string]*corev1.PersistentVolume{},
-			progress: map[types.UID]podvolumes.Progress{}, config: &corev1.ConfigMap{},
 		}
-		m.run()
+		m.empty()
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			m.run()
+		}()
+		<-ended
 	}
 	t.Logf("operations: %v", operations)
 }
@@ -115,24 +140,27 @@ func (m *model) log(format string, args ...any) {
 
 func pick[T any](m *model, from []T) T { return from[m.random.IntN(len(from))] }
 
+// stepOrCrash gives a step a goroutine of its own. Ending that kills the engine wherever its workers are,
+// which a panic would not.
 func (m *model) stepOrCrash() {
-	defer func() {
-		if r := recover(); r != nil {
-			if _, killed := r.(crash); !killed {
-				panic(r)
-			}
-			m.depth = 0
-			if m.random.IntN(2) == 0 {
-				m.log("reboot")
-				clear(m.staged)
-				clear(m.published)
-				clear(m.running)
-			}
-			m.start()
-		}
+	survived := make(chan bool, 1)
+	go func() {
+		defer close(survived)
+		m.step()
+		m.checkSafe()
+		survived <- true
 	}()
-	m.step()
-	m.checkSafe()
+	if <-survived {
+		return
+	}
+	m.depth = 0
+	if m.random.IntN(2) == 0 {
+		m.log("reboot")
+		clear(m.staged)
+		clear(m.published)
+		clear(m.running)
+	}
+	m.start()
 }
 
 func (m *model) step() {
@@ -145,7 +173,7 @@ func (m *model) step() {
 		m.connect()
 	case n < 83:
 		m.log("crash")
-		panic(crash{})
+		runtime.Goexit()
 	default:
 		m.event()
 	}
@@ -163,6 +191,9 @@ func (m *model) disturb(operation string, effect func()) error {
 	}
 	if meanwhile() {
 		m.log("%s is refused", operation)
+		if m.random.IntN(8) == 0 {
+			panic(injected)
+		}
 		return errors.New("refused")
 	}
 	m.log("%s", operation)
@@ -175,10 +206,12 @@ func (m *model) disturb(operation string, effect func()) error {
 }
 
 // start begins a new engine from what is on the disk.
-func (m *model) start() {
+func (m *model) start() { m.startOn(&m.world, &m.world) }
+
+func (m *model) startOn(host engine.Host, cluster engine.Cluster) {
 	m.due, m.busy, m.told = map[string]func() error{}, map[string]bool{}, map[types.UID]*corev1.Pod{}
 	m.watch, m.listed, m.connected, m.cachedClaims = nil, false, false, nil
-	m.engine = engine.New(&m.world, &m.world, engine.Wakers{Pod: m.wakePod, Volume: m.wakeVolume, InUse: m.wakeNode}, engine.API)
+	m.engine = engine.New(host, cluster, engine.Wakers{Pod: m.wakePod, Volume: m.wakeVolume, InUse: m.wakeNode}, engine.API)
 	var found []engine.Found
 	for uid := range m.directories {
 		name, _, _ := strings.Cut(string(uid), "-")
@@ -221,7 +254,8 @@ func (m *model) wakeVolume(id podvolumes.VolumeID) {
 func (m *model) wakeNode() {
 	m.due["node"] = func() error {
 		names, written := m.engine.InUse(m.inUse)
-		if err := m.around("write node", func() { m.inUse = names }); err != nil {
+		err := contain.Panic(func() error { return m.around("write node", func() { m.inUse = names }) })
+		if err != nil {
 			return err
 		}
 		var attached []corev1.AttachedVolume

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
 
@@ -22,16 +24,53 @@ const (
 // SyncPod turns a pod into wants, and acts on the pod as a whole once its volumes are all there or
 // all gone. After an error it must be called again.
 func (e *Engine) SyncPod(ctx context.Context, uid types.UID) error {
+	var err error
+	panicked := contain.Panic(func() error {
+		err = e.syncPod(ctx, uid)
+		return nil
+	})
+	if panicked != nil {
+		e.setAside(uid, panicked)
+	}
+	return cmp.Or(panicked, err)
+}
+
+// setAside lets a pod that cannot be looked at keep what it has, without keeping the engine from becoming ready.
+func (e *Engine) setAside(uid types.UID, cause error) {
 	e.mu.Lock()
+	defer e.mu.Unlock()
 	p := e.pods[uid]
 	if p == nil {
-		e.mu.Unlock()
+		return
+	}
+	for _, s := range p.slots {
+		if podvolumes.Wanted(p.object) && s.want == nil {
+			s.used = true
+			e.set(s, s.have.Held(), s.have)
+		}
+	}
+	e.report(p, &p.problem, warning{reason: failedMount, err: cause})
+	e.setSeen(p, true)
+}
+
+// look returns a pod, or nil, and a copy that can be read without the lock.
+func (e *Engine) look(uid types.UID) (p *pod, then pod) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.pods[uid] == nil {
+		return nil, pod{}
+	}
+	return e.pods[uid], *e.pods[uid]
+}
+
+func (e *Engine) syncPod(ctx context.Context, uid types.UID) error {
+	p, then := e.look(uid)
+	if p == nil {
 		return nil
 	}
-	object, name, source := p.object, p.name, p.source
+	object, name, source := then.object, then.name, then.source
 	unprepared := podvolumes.Wanted(object) &&
-		(p.prepared == nil || !reflect.DeepEqual(podvolumes.AccessOf(object), podvolumes.AccessOf(p.prepared)))
-	e.mu.Unlock()
+		(then.prepared == nil || !reflect.DeepEqual(podvolumes.AccessOf(object), podvolumes.AccessOf(then.prepared)))
 
 	var hostErr error
 	if unprepared {
@@ -80,11 +119,15 @@ func (e *Engine) populate(p *pod, resolver podvolumes.Resolver, prepared bool) {
 		var want *podvolumes.Want
 		var err error
 		use, used := uses[name]
-		switch s.used = used; {
-		case used && prepared:
-			want, err = resolver.Resolve(use, s.have)
-		case used && s.have != nil:
-			want = &podvolumes.Want{Mount: s.have.Mount, Hold: true}
+		s.used = used
+		if used {
+			want = s.have.Held()
+		}
+		if used && prepared {
+			err = contain.Panic(func() (err error) {
+				want, err = resolver.Resolve(use, s.have)
+				return err
+			})
 		}
 		e.report(p, &s.unresolved, warning{reason: failedMount, volume: name, err: err, observed: true})
 		changed := !reflect.DeepEqual(want, s.want)
@@ -107,7 +150,7 @@ func (e *Engine) progress(p *pod, object *corev1.Pod) podvolumes.Progress {
 		return podvolumes.Complete
 	case wanted:
 		return podvolumes.Incomplete
-	case len(p.slots) == 0 && e.ready:
+	case len(p.slots) == 0 && e.settled(p):
 		return podvolumes.Released
 	}
 	return podvolumes.Unknown

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
 
@@ -34,9 +35,10 @@ func (e *Engine) SyncVolume(ctx context.Context, id podvolumes.VolumeID) error {
 				break
 			}
 			start := time.Now()
-			err := e.perform(ctx, a)
+			err := contain.Panic(func() error { return e.perform(ctx, a) })
 			e.metrics.observe(a.step, start, err)
-			if e.note(ctx, id, a, err); err != nil {
+			e.note(ctx, id, a, err)
+			if err != nil {
 				failures = append(failures, err)
 				break
 			}
@@ -72,7 +74,7 @@ func (e *Engine) choose(id podvolumes.VolumeID, s *slot) action {
 		return action{}
 	}
 	facts := podvolumes.Facts{
-		Volume: id, Want: s.want, Have: s.have, Settled: e.ready && s.pod.seen,
+		Volume: id, Want: s.want, Have: s.have, Settled: e.settled(s.pod) && s.pod.seen,
 		Staged: v.staged, Listed: v.listed, Connected: e.host.Connected,
 	}
 	if !s.satisfied() {

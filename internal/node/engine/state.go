@@ -46,12 +46,18 @@ func (e *Engine) setSeen(p *pod, seen bool) {
 	e.checkReady()
 }
 
+// settled reports whether a pod that no source has is known to be gone. A manifest that cannot be read
+// leaves only the static pods in doubt.
+func (e *Engine) settled(p *pod) bool { return e.ready || e.apiReady && !podvolumes.IsStatic(p.uid) }
+
 func (e *Engine) checkReady() {
-	if e.ready || len(e.unread) > 0 || e.unseen > 0 {
+	if e.ready || e.unseen > 0 || e.unread[API] || e.apiReady && len(e.unread) > 0 {
 		return
 	}
-	e.ready = true
-	slog.Info("read every source of pods", "pods", len(e.pods))
+	e.apiReady, e.ready = true, len(e.unread) == 0
+	if e.ready {
+		slog.Info("read every source of pods", "pods", len(e.pods))
+	}
 	for uid := range e.pods {
 		e.wake.Pod(uid)
 	}
@@ -85,7 +91,8 @@ func (e *Engine) set(s *slot, want *podvolumes.Want, have *podvolumes.Have) {
 		if v == nil || want != nil && want.Volume == m.Volume || have != nil && have.Volume == m.Volume {
 			continue
 		}
-		if delete(v.slots, s); len(v.slots) == 0 {
+		delete(v.slots, s)
+		if len(v.slots) == 0 {
 			delete(e.volumes, m.Volume)
 			if v.inUse != "" {
 				e.wake.InUse()

@@ -62,7 +62,8 @@ func (e *Engine) Watch(name types.NamespacedName) (_ <-chan struct{}, stop func(
 	return changed, func() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		if delete(e.watchers[name], changed); len(e.watchers[name]) == 0 {
+		delete(e.watchers[name], changed)
+		if len(e.watchers[name]) == 0 {
 			delete(e.watchers, name)
 		}
 	}
@@ -85,7 +86,7 @@ func (e *Engine) MountedClaims() []podvolumes.Mount {
 
 func (e *Engine) describe(paths Paths, p *pod) status.Pod {
 	// Until its source has been read, a pod that an earlier run served counts as still wanted.
-	presumed := !e.ready && (p.object == nil || !p.seen)
+	presumed := !e.settled(p) && (p.object == nil || !p.seen)
 	out := status.Pod{
 		Namespace: p.name.Namespace, Name: p.name.Name, UID: string(p.uid), Static: p.source == Manifests,
 		Wanted: presumed || podvolumes.Wanted(p.object), Mounted: p.named && (presumed || p.complete()),

@@ -56,6 +56,16 @@ type world struct {
 	cachedClaims map[string]*corev1.PersistentVolumeClaim
 }
 
+// empty makes it a world with nothing in it.
+func (w *world) empty() {
+	w.records, w.finished = map[place]podvolumes.Mount{}, map[place]bool{}
+	w.directories, w.names = map[types.UID]bool{}, map[string]types.UID{}
+	w.staged, w.published = map[podvolumes.VolumeID]bool{}, map[place]podvolumes.Mount{}
+	w.content, w.running = map[place]string{}, map[types.UID]bool{}
+	w.pods, w.progress, w.config = map[string]*corev1.Pod{}, map[types.UID]podvolumes.Progress{}, &corev1.ConfigMap{}
+	w.claims, w.volumes = map[string]*corev1.PersistentVolumeClaim{}, map[string]*corev1.PersistentVolume{}
+}
+
 func (w *world) require(holds bool, format string, args ...any) {
 	if !holds {
 		w.fatalf(format, args...)

@@ -152,7 +152,8 @@ func (s *Set) note(origin, problem string) (news bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	news = s.problems[origin] != problem
-	if s.problems[origin] = problem; problem == "" {
+	s.problems[origin] = problem
+	if problem == "" {
 		delete(s.problems, origin)
 	}
 	return news

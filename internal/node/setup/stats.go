@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
 
@@ -63,20 +64,27 @@ func (s Stats) Collect(out chan<- prometheus.Metric) {
 	group.SetLimit(statsAtOnce)
 	for _, m := range s.Claims() {
 		group.Go(func() error {
-			usages, err := s.Host.usage(ctx, m)
-			for _, usage := range usages {
-				if g, known := usageGauges[usage.GetUnit()]; known {
-					for desc, value := range map[*prometheus.Desc]int64{g.total: usage.GetTotal(), g.available: usage.GetAvailable(), g.used: usage.GetUsed()} {
-						out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), m.Namespace, m.Claim)
-					}
-				}
-			}
-			return err
+			return contain.Panic(func() error { return s.collect(ctx, m, out) })
 		})
 	}
 	if err := group.Wait(); err != nil {
 		slog.Debug("cannot measure a volume", "error", err)
 	}
+}
+
+func (s Stats) collect(ctx context.Context, m podvolumes.Mount, out chan<- prometheus.Metric) error {
+	usages, err := s.Host.usage(ctx, m)
+	send := func(desc *prometheus.Desc, value int64) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), m.Namespace, m.Claim)
+	}
+	for _, usage := range usages {
+		if g, known := usageGauges[usage.GetUnit()]; known {
+			send(g.total, usage.GetTotal())
+			send(g.available, usage.GetAvailable())
+			send(g.used, usage.GetUsed())
+		}
+	}
+	return err
 }
 
 func (h *Host) usage(ctx context.Context, m podvolumes.Mount) ([]*csi.VolumeUsage, error) {

@@ -15,7 +15,7 @@ func (d *Dir) SaveManifest(name string, text []byte) error {
 // ForgetManifest undoes SaveManifest.
 func (d *Dir) ForgetManifest(name string) error { return remove(d.path("manifests", name)) }
 
-// Manifests returns the saved texts by name.
+// Manifests returns the saved texts by name. One that cannot be read is empty.
 func (d *Dir) Manifests() (map[string][]byte, error) {
 	files, err := os.ReadDir(d.path("manifests"))
 	if err != nil {
@@ -24,13 +24,11 @@ func (d *Dir) Manifests() (map[string][]byte, error) {
 	texts := map[string][]byte{}
 	for _, file := range files {
 		if strings.HasPrefix(file.Name(), ".") {
-			err = d.ForgetManifest(file.Name())
-		} else {
-			texts[file.Name()], err = os.ReadFile(d.path("manifests", file.Name()))
+			// It is left of a write that was cut short, and does no harm if it stays.
+			_ = d.ForgetManifest(file.Name())
+			continue
 		}
-		if err != nil {
-			return nil, err
-		}
+		texts[file.Name()], _ = readRegular(d.path("manifests", file.Name()))
 	}
 	return texts, nil
 }

@@ -74,16 +74,15 @@ func (d *Dir) Records() ([]Entry, error) {
 	for _, file := range files {
 		path := d.path("records", file.Name())
 		if strings.HasPrefix(file.Name(), ".") {
-			if err := remove(path); err != nil {
-				return nil, err
-			}
+			// It does no harm if it stays.
+			_ = remove(path)
 		}
 		parts := recordName.FindStringSubmatch(file.Name())
 		if parts == nil {
 			continue
 		}
 		entry := Entry{Mount: podvolumes.Mount{Pod: types.UID(parts[1]), Name: parts[2], Volume: podvolumes.VolumeID(parts[3])}}
-		text, err := os.ReadFile(path)
+		text, err := readRegular(path)
 		if err == nil {
 			entry.Mount, err = parseRecord(text, entry.Mount)
 		}

@@ -201,3 +201,12 @@ func remove(path string) error {
 	}
 	return nil
 }
+
+// readRegular is os.ReadFile, but does not wait on a FIFO.
+func readRegular(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	return os.ReadFile(path)
+}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
@@ -34,7 +35,18 @@ func readFile(path string) ([]byte, error) {
 }
 
 // parse returns the pods of a manifest, all or none.
-func parse(path string, text []byte, node string) ([]*corev1.Pod, error) {
+func parse(path string, text []byte, node string) (pods []*corev1.Pod, err error) {
+	panicked := contain.Panic(func() error {
+		pods, err = decode(path, text, node)
+		return nil
+	})
+	if panicked != nil {
+		return nil, fmt.Errorf("%s: %w", path, panicked)
+	}
+	return pods, err
+}
+
+func decode(path string, text []byte, node string) ([]*corev1.Pod, error) {
 	objects, err := manifest.Parse(path, bytes.NewReader(text))
 	if err != nil {
 		return nil, err

@@ -19,10 +19,10 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stowage/stowage/internal/manifest"
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
 const (
@@ -139,7 +139,8 @@ func (s *Source) scan(now time.Time, watchErr error) (again time.Duration) {
 			if s.files[name] != nil {
 				err = fmt.Errorf("%w (its last good pods are kept)", err)
 			}
-			if problems = append(problems, err.Error()); transient {
+			problems = append(problems, err.Error())
+			if transient {
 				again = retry
 			}
 		}
@@ -182,7 +183,7 @@ func (s *Source) load(name string) (transient bool, _ error) {
 		return false, err
 	}
 	// YAML that is cut anywhere is often still YAML.
-	if last != nil && bytes.HasPrefix(last.text, text) && !equality.Semantic.DeepEqual(pods, last.pods) {
+	if last != nil && bytes.HasPrefix(last.text, text) && !amount.Semantic.DeepEqual(pods, last.pods) {
 		return false, fmt.Errorf("%s looks half saved, since only its end is missing: if that is meant, add a comment to it", path)
 	}
 	if err := s.Archive.SaveManifest(name, text); err != nil {

@@ -8,6 +8,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/stowage/stowage/internal/controller/kit/contain"
 )
 
 const (
@@ -25,8 +27,8 @@ type Runner[K comparable] struct {
 	running sync.WaitGroup
 }
 
-// New returns a runner that works until ctx ends. A key for which sync fails is tried again with
-// backoff, or sooner if it is woken. Reporting the error is left to sync.
+// New returns a runner that works until ctx ends. A key for which sync fails or panics is tried again
+// with backoff, or sooner if it is woken. Reporting the error is left to sync.
 func New[K comparable](ctx context.Context, sync func(context.Context, K) error) *Runner[K] {
 	return &Runner[K]{ctx: ctx, sync: sync, busy: map[K]chan struct{}{}}
 }
@@ -59,7 +61,7 @@ func (r *Runner[K]) Wait() {
 func (r *Runner[K]) run(key K, again chan struct{}) {
 	delay := firstRetry
 	for r.ctx.Err() == nil {
-		if r.sync(r.ctx, key) == nil {
+		if contain.Panic(func() error { return r.sync(r.ctx, key) }) == nil {
 			if r.finish(key, again) {
 				return
 			}

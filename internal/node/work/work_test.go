@@ -46,10 +46,29 @@ func TestAFailureIsRetriedWithBackoffOrWhenWoken(t *testing.T) {
 			t.Errorf("%d calls in a minute", before)
 		}
 		r.Wake("a")
-		if synctest.Wait(); len(calls) != before+1 {
+		synctest.Wait()
+		if len(calls) != before+1 {
 			t.Error("waking did not cut the backoff short")
 		}
 		cancel()
 		r.Wait()
+	})
+}
+
+func TestAPanicIsOneMoreFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		calls := make(chan struct{}, 2)
+		r := New(t.Context(), func(context.Context, string) error {
+			calls <- struct{}{}
+			if len(calls) == 1 {
+				panic("the first call")
+			}
+			return nil
+		})
+		r.Wake("a")
+		time.Sleep(time.Minute)
+		if len(calls) != 2 {
+			t.Errorf("%d calls were made, want 2", len(calls))
+		}
 	})
 }

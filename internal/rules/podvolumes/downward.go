@@ -1,6 +1,7 @@
 package podvolumes
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
 func (r Resolver) downward(item corev1.DownwardAPIVolumeFile) (string, error) {
@@ -61,23 +65,40 @@ func (r Resolver) resourceField(field *corev1.ResourceFieldSelector) (string, er
 	}
 	list, rest, _ := strings.Cut(field.Resource, ".")
 	name := corev1.ResourceName(rest)
-	amount := all[i].Resources.Requests[name]
+	quantity := all[i].Resources.Requests[name]
 	switch list {
 	case "requests":
 	case "limits":
-		if amount = all[i].Resources.Limits[name]; amount.IsZero() {
+		quantity = all[i].Resources.Limits[name]
+		if quantity.IsZero() {
 			node, err := r.node()
 			if err != nil {
 				return "", err
 			}
-			amount = node.Status.Allocatable[name]
+			quantity = node.Status.Allocatable[name]
 		}
 	default:
 		return "", fmt.Errorf("this node does not serve the resource %q", field.Resource)
 	}
-	value, divisor := amount.Value(), max(field.Divisor.Value(), 1)
+	var scale resource.Scale
 	if name == corev1.ResourceCPU && field.Divisor.Sign() > 0 {
-		value, divisor = amount.MilliValue(), max(field.Divisor.MilliValue(), 1)
+		scale = resource.Milli
 	}
-	return strconv.FormatFloat(math.Ceil(float64(value)/float64(divisor)), 'f', 0, 64), nil
+	value, valueErr := scaled(field.Resource, quantity, scale)
+	divisor, divisorErr := scaled("the divisor", field.Divisor, scale)
+	if err := cmp.Or(valueErr, divisorErr); err != nil {
+		return "", err
+	}
+	return strconv.FormatFloat(math.Ceil(float64(value)/float64(max(divisor, 1))), 'f', 0, 64), nil
+}
+
+// scaled is ScaledValue for a quantity that anybody may have written.
+func scaled(what string, quantity resource.Quantity, scale resource.Scale) (int64, error) {
+	switch {
+	case quantity.Sign() <= 0:
+		return 0, nil
+	case amount.Compare(quantity, *resource.NewScaledQuantity(math.MaxInt64, scale)) > 0:
+		return 0, fmt.Errorf("%s is too large", what)
+	}
+	return quantity.ScaledValue(scale), nil
 }

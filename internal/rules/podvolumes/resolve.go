@@ -9,6 +9,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/migration"
 )
 
@@ -44,13 +45,12 @@ func (r Resolver) Resolve(use Use, have *Have) (*Want, error) {
 		}
 		return want, nil
 	}
-	hold := &Want{Mount: have.Mount, Hold: true}
 	switch inUse := have.Phase == Mounted && have.Edition == want.Edition; {
 	case inUse && have.Claim != "" && (err != nil || !have.Same(want.Mount)):
 		// The claim was deleted or replaced under a workload, which keeps the data it started with.
-		return hold, nil
+		return have.Held(), nil
 	case err != nil:
-		return hold, err
+		return have.Held(), err
 	}
 	return want, nil
 }
@@ -131,7 +131,7 @@ func (w *Want) emptyDir(source *corev1.EmptyDirVolumeSource) error {
 	case corev1.StorageMediumMemory:
 		w.Memory = true
 		if source.SizeLimit != nil {
-			w.SizeLimit = source.SizeLimit.Value()
+			w.SizeLimit = amount.Bytes(*source.SizeLimit)
 		}
 	default:
 		return fmt.Errorf("this node does not serve emptyDir volumes of medium %q", source.Medium)

@@ -14,14 +14,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
+const staticPrefix = "static-"
+
+// IsStatic reports whether a UID is one that AdmitStatic gives.
+func IsStatic(uid types.UID) bool { return strings.HasPrefix(string(uid), staticPrefix) }
+
 // AdmitStatic does for a pod from a file what the API server does for others: it fills in defaults,
 // and refuses names that are unsafe as paths. The UID depends on the name alone, so an edit leaves the
 // volumes that it does not touch mounted.
 func AdmitStatic(pod *corev1.Pod, node string) error {
 	pod.Namespace = cmp.Or(pod.Namespace, metav1.NamespaceDefault)
-	pod.UID = types.UID("static-" + digest(pod.Namespace+"/"+pod.Name))
+	pod.UID = types.UID(staticPrefix + digest(pod.Namespace+"/"+pod.Name))
 	pod.DeletionTimestamp, pod.Status = nil, corev1.PodStatus{}
-	if pod.Spec.NodeName = cmp.Or(pod.Spec.NodeName, node); pod.Spec.NodeName != node {
+	pod.Spec.NodeName = cmp.Or(pod.Spec.NodeName, node)
+	if pod.Spec.NodeName != node {
 		return fmt.Errorf("spec.nodeName: %q is not this node, %s", pod.Spec.NodeName, node)
 	}
 	if err := cmp.Or(

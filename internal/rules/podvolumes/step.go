@@ -30,6 +30,14 @@ type Have struct {
 	Damage string
 }
 
+// Held returns the want that keeps a mount as it is, or nil for a nil mount.
+func (h *Have) Held() *Want {
+	if h == nil {
+		return nil
+	}
+	return &Want{Mount: h.Mount, Hold: true}
+}
+
 // Step is one thing for the node to do.
 type Step string
 
@@ -58,7 +66,7 @@ type Facts struct {
 	// Want and Have may be nil, or be of another volume that replaces this one or is replaced by it.
 	Want *Want
 	Have *Have
-	// Settled is true once every source of pods has been read, and this pod has been looked at.
+	// Settled is true once the pod's source has been read, and the pod has been looked at.
 	Settled bool
 	// Others are the node's other mounts of the volume.
 	Others []*Have

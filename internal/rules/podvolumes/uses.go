@@ -128,12 +128,14 @@ func substitute(text string, known map[string]string) (string, error) {
 			rest = text[2:]
 		} else if strings.HasPrefix(text, "$(") {
 			if name, after, closed := strings.Cut(text[2:], ")"); closed {
-				if piece, rest = known[name], after; piece == "" {
+				piece, rest = known[name], after
+				if piece == "" {
 					return "", fmt.Errorf("variable %q has no value: only env entries with a value or a fieldRef can be used", name)
 				}
 			}
 		}
-		if out.WriteString(piece); out.Len() > longestPath {
+		out.WriteString(piece)
+		if out.Len() > longestPath {
 			return "", fmt.Errorf("longer than %d bytes", longestPath)
 		}
 		text = rest

@@ -5,6 +5,7 @@ package testcluster
 import (
 	"context"
 	"errors"
+	"flag"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -63,6 +64,11 @@ func Main(m *testing.M) {
 		ctrllog.SetLogger(logr.Discard())
 	} else {
 		ctrllog.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug})))
+	}
+	// An example may need a cluster too, and cannot skip itself.
+	flag.Parse()
+	if skip := flag.Lookup("test.skip").Value; testing.Short() && skip.String() == "" {
+		_ = skip.Set("^Example")
 	}
 	code := m.Run()
 	if shared.cluster != nil {
