@@ -100,7 +100,11 @@ func check(component string, used []use, mounts []ExtraVolume) (problems []Probl
 	// Writes go first, so that a directory that is also read gets one mount, and
 	// that one writable. Short paths go first, so that parents serve their children.
 	slices.SortStableFunc(used, func(a, b use) int {
-		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(strings.Count(a.path, "/"), strings.Count(b.path, "/")), cmp.Compare(a.flag, b.flag))
+		return cmp.Or(
+			cmp.Compare(a.rank(), b.rank()),
+			cmp.Compare(strings.Count(a.path, "/"), strings.Count(b.path, "/")),
+			cmp.Compare(a.flag, b.flag),
+		)
 	})
 	fixed := slices.Clone(mounts)
 	for _, u := range used {
@@ -113,7 +117,9 @@ func check(component string, used []use, mounts []ExtraVolume) (problems []Probl
 			fix = u.fix(fixed)
 			fixed = append(slices.DeleteFunc(fixed, func(m ExtraVolume) bool { return m.Name == fix.Name }), fix)
 		}
-		problems = append(problems, Problem{Component: component, Section: sections[component], Flag: u.flag, Path: u.path, ReadOnlyMount: mount.Name, Fix: fix})
+		problems = append(problems, Problem{
+			Component: component, Section: sections[component], Flag: u.flag, Path: u.path, ReadOnlyMount: mount.Name, Fix: fix,
+		})
 	}
 	return problems
 }
@@ -133,7 +139,10 @@ func (u use) servedBy(mounts []ExtraVolume) (ExtraVolume, bool) {
 
 var (
 	// guardedDirs hold credentials or the container's own system, and are never offered whole.
-	guardedDirs = []string{"/", "/etc", "/etc/kubernetes", "/etc/pki", "/etc/ssl", "/etc/ssl/private", "/home", "/root", "/run", "/usr", "/var", "/var/lib", "/var/run"}
+	guardedDirs = []string{
+		"/", "/etc", "/etc/kubernetes", "/etc/pki", "/etc/ssl", "/etc/ssl/private", "/home", "/root", "/run", "/usr", "/var", "/var/lib",
+		"/var/run",
+	}
 	// guardedMounts are kubeadm's mounts of keys and trust, and are never made writable whole.
 	guardedMounts = []string{"k8s-certs", "ca-certs"}
 )
@@ -148,7 +157,9 @@ func (u use) fix(mounts []ExtraVolume) ExtraVolume {
 	outerPath := path.Clean(outer.MountPath)
 	switch {
 	case u.dir:
-	case !slices.Contains(guardedDirs, dir) && (!covered || inside(dir, outerPath)) && (outerPath != dir || !slices.Contains(guardedMounts, outer.Name)):
+	case !slices.Contains(guardedDirs, dir) &&
+		(!covered || inside(dir, outerPath)) &&
+		(outerPath != dir || !slices.Contains(guardedMounts, outer.Name)):
 		fix.HostPath, fix.MountPath = dir, dir
 	case u.write:
 		fix.PathType = corev1.HostPathFileOrCreate

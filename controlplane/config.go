@@ -71,7 +71,8 @@ func ReadConfig(source string, r io.Reader) (*Config, error) {
 	case len(objects) == 0:
 		return nil, fmt.Errorf("%s: is empty", source)
 	default:
-		return nil, fmt.Errorf("%s: holds no ClusterConfiguration, InitConfiguration or kubeadm-config ConfigMap; it starts with %q", source, objects[0])
+		return nil, fmt.Errorf("%s: holds no ClusterConfiguration, InitConfiguration or kubeadm-config ConfigMap; it starts with %q",
+			source, objects[0])
 	}
 }
 
@@ -82,7 +83,8 @@ func isKubeadm(o manifest.Object, kind string) bool {
 // misspelt spots a ClusterConfiguration that would be passed over, leaving the defaults in its place.
 func misspelt(o manifest.Object) bool {
 	others := []string{"InitConfiguration", "JoinConfiguration", "ResetConfiguration", "UpgradeConfiguration"}
-	return strings.HasPrefix(o.GVK.Group, "kubeadm.") && (o.GVK.Kind == "ClusterConfiguration" || o.GVK.Group == "kubeadm.k8s.io" && !slices.Contains(others, o.GVK.Kind))
+	return strings.HasPrefix(o.GVK.Group, "kubeadm.") &&
+		(o.GVK.Kind == "ClusterConfiguration" || o.GVK.Group == "kubeadm.k8s.io" && !slices.Contains(others, o.GVK.Kind))
 }
 
 func clusterConfigurations(objects []manifest.Object) ([]manifest.Object, error) {
@@ -99,7 +101,8 @@ func clusterConfigurations(objects []manifest.Object) ([]manifest.Object, error)
 			if !ok {
 				continue
 			}
-			if candidates, err = manifest.Parse(object.Source+": data.ClusterConfiguration", strings.NewReader(text)); err != nil {
+			candidates, err = manifest.Parse(object.Source+": data.ClusterConfiguration", strings.NewReader(text))
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -126,7 +129,8 @@ func decodeConfig(object manifest.Object) (*Config, error) {
 	case "v1beta4":
 		return decodeVersion(object, slices.Clone[[]argument])
 	default:
-		return nil, object.Errorf("apiVersion: %q is neither v1beta3 nor v1beta4; convert it with kubeadm config migrate", object.GVK.Version)
+		return nil, object.Errorf("apiVersion: %q is neither v1beta3 nor v1beta4; convert it with kubeadm config migrate",
+			object.GVK.Version)
 	}
 }
 
@@ -164,7 +168,8 @@ func newConfig[Args extraArgs](source string, document clusterConfiguration[Args
 		},
 	}
 	var err error
-	if config.minor, err = minorVersion(document.KubernetesVersion); err != nil {
+	config.minor, err = minorVersion(document.KubernetesVersion)
+	if err != nil {
 		return nil, config.invalid(err)
 	}
 	if err := config.validate(); err != nil {

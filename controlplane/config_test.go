@@ -41,11 +41,13 @@ func TestMountsFollowTheKubernetesVersion(t *testing.T) {
 
 func TestEtcdDirectoriesAreJudgedAgainstTheFinalMounts(t *testing.T) {
 	for name, test := range map[string]struct{ body, want string }{
-		"nested":           {"etcd: {external: {caFile: /a/b/ca, certFile: /a-b/c, keyFile: /a/k}}", "0=/a 1=/a-b"},
-		"absent store":     {"etcd: {external: {caFile: /etc/pki/tls/certs/ca}}", "0=/etc/pki/tls/certs"},
-		"under an extra":   {"etcd: {external: {caFile: /a/b/ca}}\napiServer: {extraVolumes: [{name: a, hostPath: /a, mountPath: /a/}]}", ""},
-		"replaced default": {"etcd: {external: {caFile: /etc/ssl/certs/ca}}\napiServer: {extraVolumes: [{name: ca-certs, hostPath: /a, mountPath: /a}]}", "0=/etc/ssl/certs"},
-		"name taken":       {"etcd: {external: {caFile: /b/ca}}\napiServer: {extraVolumes: [{name: etcd-certs-0, hostPath: /a, mountPath: /a}]}", "0=/a 1=/b"},
+		"nested":         {"etcd: {external: {caFile: /a/b/ca, certFile: /a-b/c, keyFile: /a/k}}", "0=/a 1=/a-b"},
+		"absent store":   {"etcd: {external: {caFile: /etc/pki/tls/certs/ca}}", "0=/etc/pki/tls/certs"},
+		"under an extra": {"etcd: {external: {caFile: /a/b/ca}}\napiServer: {extraVolumes: [{name: a, hostPath: /a, mountPath: /a/}]}", ""},
+		"replaced default": {"etcd: {external: {caFile: /etc/ssl/certs/ca}}\n" +
+			"apiServer: {extraVolumes: [{name: ca-certs, hostPath: /a, mountPath: /a}]}", "0=/etc/ssl/certs"},
+		"name taken": {"etcd: {external: {caFile: /b/ca}}\n" +
+			"apiServer: {extraVolumes: [{name: etcd-certs-0, hostPath: /a, mountPath: /a}]}", "0=/a 1=/b"},
 	} {
 		var got []string
 		for _, mount := range must.Get(must.Get(read(test.body))(t).Mounts(t.TempDir()))(t)[controlplane.APIServer].VolumeMounts {
@@ -87,16 +89,20 @@ func TestBadConfigurationsAreRefusedByField(t *testing.T) {
 
 func TestCheckPodReadsFlagsInEveryForm(t *testing.T) {
 	for command, want := range map[string][]string{
-		"--audit-log-path /ro/a.log":                                       {"--audit-log-path writes /ro/a.log, but the mount ro is read-only"},
-		"--audit-log-path=/ro/rw/a.log --audit-policy-file=/ro/p":          nil,
-		"--audit-log-path=- --runtime-config=api/all=true --cloud-config":  nil,
-		"--audit-log-path=/dev/stdout --etcd-prefix=/registry":             nil,
-		"--oidc_ca_file=/ro2/ca":                                           {"--oidc-ca-file names /ro2/ca, but no mount covers it"},
-		"--oidc-ca-file=/x/ca --oidc-ca-file=/ro/ca":                       nil,
-		"--oidc-ca-file=/ro/../x/ca":                                       {"--oidc-ca-file names /x/ca, but no mount covers it"},
-		"--oidc-ca-file=$(DIR)/ca --peer-ca-file=$(LATER)/ca":              {"--oidc-ca-file names /env/ca, but no mount covers it"},
-		"--tls-sni-cert-key=/ro/c,/x/k:a.example,b.example":                {"--tls-sni-cert-key names /x/k, but no mount covers it"},
-		"--service-account-key-file=/x/a --service-account-key-file=/ro/b": {"--service-account-key-file names /x/a, but no mount covers it"},
+		"--audit-log-path /ro/a.log": {
+			"--audit-log-path writes /ro/a.log, but the mount ro is read-only",
+		},
+		"--audit-log-path=/ro/rw/a.log --audit-policy-file=/ro/p":         nil,
+		"--audit-log-path=- --runtime-config=api/all=true --cloud-config": nil,
+		"--audit-log-path=/dev/stdout --etcd-prefix=/registry":            nil,
+		"--oidc_ca_file=/ro2/ca":                                          {"--oidc-ca-file names /ro2/ca, but no mount covers it"},
+		"--oidc-ca-file=/x/ca --oidc-ca-file=/ro/ca":                      nil,
+		"--oidc-ca-file=/ro/../x/ca":                                      {"--oidc-ca-file names /x/ca, but no mount covers it"},
+		"--oidc-ca-file=$(DIR)/ca --peer-ca-file=$(LATER)/ca":             {"--oidc-ca-file names /env/ca, but no mount covers it"},
+		"--tls-sni-cert-key=/ro/c,/x/k:a.example,b.example":               {"--tls-sni-cert-key names /x/k, but no mount covers it"},
+		"--service-account-key-file=/x/a --service-account-key-file=/ro/b": {
+			"--service-account-key-file names /x/a, but no mount covers it",
+		},
 	} {
 		for _, words := range [][]string{strings.Fields("kube-apiserver " + command), {"/bin/sh", "-c", "exec kube-apiserver " + command}} {
 			problems, _ := controlplane.CheckPod(&corev1.Pod{Spec: corev1.PodSpec{
@@ -118,7 +124,8 @@ func TestCheckPodReadsFlagsInEveryForm(t *testing.T) {
 }
 
 func TestAFixNeverOpensUpKubeadmsCredentials(t *testing.T) {
-	config := must.Get(read("apiServer: {extraArgs: [{name: audit-log-path, value: /etc/kubernetes/pki/a.log}, {name: audit-policy-file, value: /etc/kubernetes/p.yaml}]}"))(t)
+	config := must.Get(read("apiServer: {extraArgs: [{name: audit-log-path, value: /etc/kubernetes/pki/a.log}, " +
+		"{name: audit-policy-file, value: /etc/kubernetes/p.yaml}]}"))(t)
 	problems := must.Get(config.Check(t.TempDir()))(t)
 	if len(problems) != 2 {
 		t.Fatalf("problems are %v, want two", problems)
@@ -131,7 +138,8 @@ func TestAFixNeverOpensUpKubeadmsCredentials(t *testing.T) {
 }
 
 func FuzzReadConfig(f *testing.F) {
-	f.Add("etcd: {external: {caFile: /a/ca, certFile: /a2/c}}\napiServer: {extraArgs: [{name: audit-log-path, value: /a/l}], extraVolumes: [{name: a, hostPath: /b, mountPath: /c}]}")
+	f.Add("etcd: {external: {caFile: /a/ca, certFile: /a2/c}}\napiServer: {extraArgs: [{name: audit-log-path, value: /a/l}], " +
+		"extraVolumes: [{name: a, hostPath: /b, mountPath: /c}]}")
 	f.Add("kubernetesVersion: ci/latest-1.30\netcd: {local: {extraArgs: [{name: log-outputs, value: 'stderr,/l/e'}]}}")
 	root := f.TempDir()
 	f.Fuzz(func(t *testing.T, body string) {
@@ -152,7 +160,8 @@ func FuzzReadConfig(f *testing.F) {
 }
 
 func FuzzTheFixesOfAPodLeaveNoProblem(f *testing.F) {
-	f.Add("--audit-log-path /ro/a/a.log --audit-policy-file=/etc/kubernetes/p --tls-sni-cert-key=/c,/x/k:a.example --oidc_ca_file=$(DIR)/ca --cert-dir=certs", true)
+	f.Add("--audit-log-path /ro/a/a.log --audit-policy-file=/etc/kubernetes/p "+
+		"--tls-sni-cert-key=/c,/x/k:a.example --oidc_ca_file=$(DIR)/ca --cert-dir=certs", true)
 	f.Add("--log-outputs=stderr,/ro/l --data-dir=/ro", false)
 	f.Fuzz(func(t *testing.T, flags string, inShell bool) {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Volumes: []corev1.Volume{{Name: "ro"}}, Containers: []corev1.Container{{
@@ -167,7 +176,8 @@ func FuzzTheFixesOfAPodLeaveNoProblem(f *testing.F) {
 		for _, problem := range problems {
 			fix := problem.Fix
 			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: fix.Name})
-			container.VolumeMounts = append(slices.DeleteFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == fix.Name }),
+			container.VolumeMounts = append(slices.DeleteFunc(container.VolumeMounts,
+				func(m corev1.VolumeMount) bool { return m.Name == fix.Name }),
 				corev1.VolumeMount{Name: fix.Name, MountPath: fix.MountPath, ReadOnly: fix.ReadOnly})
 		}
 		if left, _ := controlplane.CheckPod(pod); len(left) > 0 {

@@ -17,9 +17,13 @@ type use struct {
 
 var (
 	// pathFlag goes by the components' naming habits, so that it holds for flags of later releases.
-	pathFlag = regexp.MustCompile(`(^|-)(file|cafile|certfile|keyfile|dir|path|config|kubeconfig|certificate|certificate-authority|client-key)$|-filepath-`)
+	pathFlag = regexp.MustCompile(`(^|-)(file|cafile|certfile|keyfile|dir|path|config|kubeconfig|certificate|` +
+		`certificate-authority|client-key)$|-filepath-`)
 
-	writtenFlags  = []string{"audit-log-path", "debug-socket-path", "write-config-to", "flex-volume-plugin-dir", "log-file", "log-dir", "data-dir", "wal-dir", "log-outputs"}
+	writtenFlags = []string{
+		"audit-log-path", "debug-socket-path", "write-config-to", "flex-volume-plugin-dir", "log-file", "log-dir", "data-dir", "wal-dir",
+		"log-outputs",
+	}
 	repeatedFlags = []string{"service-account-key-file", "tls-sni-cert-key"}
 )
 
@@ -40,8 +44,11 @@ func uses(args []argument, workingDir string) (found []use) {
 			if !path.IsAbs(file) {
 				file = path.Join("/", workingDir, file)
 			}
-			if file = path.Clean(file); !inside(file, "/dev") && !inside(file, "/proc") {
-				found = append(found, use{flag: arg.Name, path: file, dir: strings.HasSuffix(arg.Name, "-dir"), write: slices.Contains(writtenFlags, arg.Name)})
+			file = path.Clean(file)
+			if !inside(file, "/dev") && !inside(file, "/proc") {
+				found = append(found, use{
+					flag: arg.Name, path: file, dir: strings.HasSuffix(arg.Name, "-dir"), write: slices.Contains(writtenFlags, arg.Name),
+				})
 			}
 		}
 	}

@@ -47,9 +47,16 @@ func (s setup) yaml(t *testing.T, patches string) []byte {
 	if patches != "" {
 		initial["patches"] = object{"directory": patches}
 	}
-	cluster := object{"apiVersion": apiVersion, "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3", "certificatesDir": s.certificatesDir}
+	cluster := object{
+		"apiVersion": apiVersion, "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3", "certificatesDir": s.certificatesDir,
+	}
 	if s.etcdFiles != nil {
-		cluster["etcd"] = object{"external": object{"endpoints": []string{"https://127.0.0.1:2379"}, "caFile": s.etcdFiles[0], "certFile": s.etcdFiles[1], "keyFile": s.etcdFiles[2]}}
+		cluster["etcd"] = object{
+			"external": object{
+				"endpoints": []string{"https://127.0.0.1:2379"}, "caFile": s.etcdFiles[0], "certFile": s.etcdFiles[1],
+				"keyFile": s.etcdFiles[2],
+			},
+		}
 	}
 	for _, section := range []string{"apiServer", "controllerManager", "scheduler"} {
 		var list []object
@@ -126,7 +133,8 @@ func generate(r *rand.Rand, awkward bool) setup {
 	names := []string{"one", "two", "flexvolume-dir", "kubeconfig"}
 	paths := []string{"/var/log/audit", "/data/", "/mnt/a"}
 	if awkward {
-		dirs = append(dirs, "/etc/etcd2", "/etc/etcd-b", "/srv/pki2", "/etc/ssl/certs2", "/etc/pki/ca-trust/etcd", "/etc/kubernetes/pki-etcd")
+		dirs = append(dirs, "/etc/etcd2", "/etc/etcd-b", "/srv/pki2", "/etc/ssl/certs2",
+			"/etc/pki/ca-trust/etcd", "/etc/kubernetes/pki-etcd")
 		names = append(names, "k8s-certs", "ca-certs", "etcd-certs-0")
 		paths = append(paths, "/etc/etcd", "/opt")
 	}

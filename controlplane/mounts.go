@@ -58,7 +58,9 @@ func (c *Config) plan(hostRoot string, addEtcdDirs func(apiServer mountSet)) (ma
 	}
 	for _, name := range []string{ControllerManager, Scheduler} {
 		file := kubeconfigOf(name)
-		sets[name].add(ExtraVolume{Name: "kubeconfig", HostPath: file, MountPath: file, ReadOnly: true, PathType: corev1.HostPathFileOrCreate})
+		sets[name].add(ExtraVolume{
+			Name: "kubeconfig", HostPath: file, MountPath: file, ReadOnly: true, PathType: corev1.HostPathFileOrCreate,
+		})
 	}
 	if dir, ok := c.flexVolumeDir(); ok {
 		sets[ControllerManager].add(writableDirectory("flexvolume-dir", dir))

@@ -30,7 +30,8 @@ func (c *Config) Patch(hostRoot string) ([]byte, error) {
 	if reflect.DeepEqual(want, have) {
 		return nil, nil
 	}
-	container := listPatch("volumeMounts", "mountPath", have.VolumeMounts, want.VolumeMounts, func(m corev1.VolumeMount) string { return m.MountPath })
+	container := listPatch("volumeMounts", "mountPath", have.VolumeMounts, want.VolumeMounts,
+		func(m corev1.VolumeMount) string { return m.MountPath })
 	container["name"] = APIServer
 	spec := listPatch("volumes", "name", have.Volumes, want.Volumes, func(v corev1.Volume) string { return v.Name })
 	spec["containers"] = []patch{container}

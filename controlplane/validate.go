@@ -40,7 +40,8 @@ func (c *Config) validate() error {
 func (v ExtraVolume) validate(field string) error {
 	errs := []error{absolute(field+".hostPath", v.HostPath), absolute(field+".mountPath", v.MountPath)}
 	if len(validation.IsDNS1123Label(v.Name)) > 0 {
-		errs = append(errs, fmt.Errorf("%s.name: %q is not a valid name: use up to 63 lower-case letters, digits and inner dashes", field, v.Name))
+		errs = append(errs, fmt.Errorf("%s.name: %q is not a valid name: use up to 63 lower-case letters, digits and inner dashes",
+			field, v.Name))
 	}
 	if v.PathType != corev1.HostPathUnset && !slices.Contains(pathTypes, v.PathType) {
 		errs = append(errs, fmt.Errorf("%s.pathType: %q is not one of %v", field, v.PathType, pathTypes))
@@ -64,7 +65,8 @@ func (s mountSet) distinctPaths(section string) error {
 	for _, mount := range s.sorted() {
 		at := path.Clean(mount.MountPath)
 		if other, taken := nameAt[at]; taken {
-			return fmt.Errorf("%s.extraVolumes: %q and %q are both mounted at %q; give an entry a default's name to replace it", section, other, mount.Name, at)
+			return fmt.Errorf("%s.extraVolumes: %q and %q are both mounted at %q; give an entry a default's name to replace it",
+				section, other, mount.Name, at)
 		}
 		nameAt[at] = mount.Name
 	}

@@ -89,7 +89,10 @@ func Start(ctx context.Context, pods Pods, options Options) (*Tracker, error) {
 		return nil, fmt.Errorf("selector %q: %w", options.Selector, err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	t := &Tracker{pods: pods, options: options, cancel: cancel, done: make(chan struct{}), known: map[types.UID]*knownPod{}, values: map[int][]string{}}
+	t := &Tracker{
+		pods: pods, options: options, cancel: cancel, done: make(chan struct{}), known: map[types.UID]*knownPod{},
+		values: map[int][]string{},
+	}
 	events, version, err := t.open(ctx, "")
 	if err != nil {
 		cancel()

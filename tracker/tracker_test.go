@@ -88,7 +88,9 @@ func TestFollowsAnIndexedJobThroughItsReplacements(t *testing.T) {
 	s := newSpace(t, testcluster.Shared(t))
 	s.cluster.StartControllerManager(t, "--controllers=job-controller")
 	seen := make(chan tracker.Pod, 10)
-	running, err := tracker.Start(t.Context(), s.pods, tracker.Options{Selector: "job-name=x", Annotation: failures, OnPod: func(pod tracker.Pod) { seen <- pod }})
+	running, err := tracker.Start(t.Context(), s.pods, tracker.Options{
+		Selector: "job-name=x", Annotation: failures, OnPod: func(pod tracker.Pod) { seen <- pod },
+	})
 	must.Do(s, err)
 	must.Do(s, s.cluster.Client.Create(t.Context(), &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: "x"},
@@ -98,7 +100,8 @@ func TestFollowsAnIndexedJobThroughItsReplacements(t *testing.T) {
 		},
 	}))
 	// A failure that is dated long ago has already served the controller's backoff.
-	const failed = `{"status":{"phase":"Failed","containerStatuses":[{"name":"c","state":{"terminated":{"exitCode":1,"finishedAt":"2020-01-01T00:00:00Z"}}}]}}`
+	const failed = `{"status":{"phase":"Failed","containerStatuses":[{"name":"c",` +
+		`"state":{"terminated":{"exitCode":1,"finishedAt":"2020-01-01T00:00:00Z"}}}]}}`
 	for range 6 {
 		select {
 		case pod := <-seen:
@@ -126,7 +129,8 @@ func TestViolationsNameThePodAndTheValuesOnce(t *testing.T) {
 	s.await(running, map[int][]string{0: {"a"}, 1: {""}})
 
 	err := running.Stop()
-	want := `pod bad: index ` + tracker.JobIndexAnnotation + ` is "one", not an integer` + "\n" + `pod changed: annotation ` + failures + ` changed from "a" to "b"`
+	want := `pod bad: index ` + tracker.JobIndexAnnotation + ` is "one", not an integer` + "\n" +
+		`pod changed: annotation ` + failures + ` changed from "a" to "b"`
 	if violation, ok := errors.AsType[*tracker.Violation](err); !ok || violation.Pod != "bad" || err.Error() != want {
 		t.Errorf("error is %v, want %s", err, want)
 	}
@@ -149,7 +153,8 @@ func TestASnapshotIsACopyAndStopIsFinal(t *testing.T) {
 
 func TestExistingPodsComeInOrderOfCreation(t *testing.T) {
 	pods := fixedPods{jobPod("a", "0", "third"), jobPod("b", "0", "second"), jobPod("c", "0", "first")}
-	pods[0].CreationTimestamp, pods[1].CreationTimestamp, pods[2].CreationTimestamp = metav1.Unix(2, 0), metav1.Unix(2, 0), metav1.Unix(1, 0)
+	pods[0].CreationTimestamp, pods[1].CreationTimestamp, pods[2].CreationTimestamp = metav1.Unix(2,
+		0), metav1.Unix(2, 0), metav1.Unix(1, 0)
 	pods[1].Status.Phase = corev1.PodFailed
 	s := space{T: t}
 	s.await(s.track(pods), map[int][]string{0: {"first", "second", "third"}})
@@ -235,7 +240,8 @@ func TestSurvivesABrokenWatch(t *testing.T) {
 	s.await(running, map[int][]string{0: {"a"}, 1: {"a", "b"}, 2: {"a"}, 3: {"a"}})
 	s.create("after", "4", "a")
 	s.await(running, map[int][]string{0: {"a"}, 1: {"a", "b"}, 2: {"a"}, 3: {"a"}, 4: {"a"}})
-	if err := running.Stop(); c.lists.Load() != 2 || err == nil || !strings.HasPrefix(err.Error(), "pod changed:") || strings.Contains(err.Error(), "\n") {
+	if err := running.Stop(); c.lists.Load() != 2 || err == nil || !strings.HasPrefix(err.Error(), "pod changed:") ||
+		strings.Contains(err.Error(), "\n") {
 		t.Errorf("after expiry: error %v and %d lists, want one violation and two", err, c.lists.Load())
 	}
 }

@@ -43,7 +43,8 @@ func (t *Tracker) run(ctx context.Context, events watch.Interface, version strin
 		if version != from {
 			backoff = minBackoff
 		}
-		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
+		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) ||
+			apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
 			version = ""
 			err = fmt.Errorf("%w; listing again, which misses pods that came and went meanwhile", err)
 		}
@@ -70,11 +71,14 @@ func (t *Tracker) setWatchErr(err error) {
 func (t *Tracker) open(ctx context.Context, version string) (watch.Interface, string, error) {
 	if version == "" {
 		var err error
-		if version, err = t.list(ctx); err != nil {
+		version, err = t.list(ctx)
+		if err != nil {
 			return nil, "", fmt.Errorf("list pods: %w", err)
 		}
 	}
-	events, err := t.pods.Watch(ctx, metav1.ListOptions{LabelSelector: t.options.Selector, ResourceVersion: version, AllowWatchBookmarks: true})
+	events, err := t.pods.Watch(ctx, metav1.ListOptions{
+		LabelSelector: t.options.Selector, ResourceVersion: version, AllowWatchBookmarks: true,
+	})
 	if err != nil {
 		return nil, version, fmt.Errorf("watch pods: %w", err)
 	}
@@ -99,7 +103,11 @@ func (t *Tracker) list(ctx context.Context) (version string, err error) {
 		}
 	}
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(succession(a), succession(b)), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(
+			a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
+			cmp.Compare(succession(a), succession(b)),
+			cmp.Compare(a.Name, b.Name),
+		)
 	})
 	for _, pod := range pods {
 		t.observe(pod)

@@ -42,7 +42,8 @@ func readInput(cmd *cobra.Command, path string) (source string, text []byte, err
 	source, input := "standard input", io.NopCloser(cmd.InOrStdin())
 	if path != "-" {
 		source = path
-		if input, err = os.Open(path); err != nil {
+		input, err = os.Open(path)
+		if err != nil {
 			return "", nil, err
 		}
 	}

@@ -45,7 +45,9 @@ It exits 0 if there is none, 1 if there is one, and 2 on an error.`,
 			return err
 		}
 		if format.value == "json" {
-			err = terminal.JSON(cmd.OutOrStdout(), map[string][]controlplane.Problem{"problems": append([]controlplane.Problem{}, problems...)})
+			err = terminal.JSON(cmd.OutOrStdout(), map[string][]controlplane.Problem{
+				"problems": append([]controlplane.Problem{}, problems...),
+			})
 		} else {
 			err = printProblems(cmd.OutOrStdout(), problems)
 		}
@@ -73,7 +75,8 @@ func checkPath(cmd *cobra.Command, path, hostRoot string) ([]controlplane.Proble
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(objects, isPod) && !slices.ContainsFunc(objects, func(o manifest.Object) bool { return o.GVK.Group == "kubeadm.k8s.io" }) {
+	if slices.ContainsFunc(objects, isPod) &&
+		!slices.ContainsFunc(objects, func(o manifest.Object) bool { return o.GVK.Group == "kubeadm.k8s.io" }) {
 		return checkPods(cmd, source, objects)
 	}
 	config, err := readKubeadmConfig(cmd, source, text)
@@ -120,7 +123,9 @@ func printProblems(w io.Writer, problems []controlplane.Problem) error {
 		lines = append(lines, "# "+alarm(w, terminal.Safe(problem.Component+": "+problem.String())))
 		fix := problem.Fix
 		if problem.Section == "" {
-			lines = append(lines, "#   "+terminal.Safe(fmt.Sprintf("etcd has no extraVolumes. Patch its pod to mount the host's %s at %s, with readOnly: %t.", fix.HostPath, fix.MountPath, fix.ReadOnly)))
+			advice := fmt.Sprintf("etcd has no extraVolumes. Patch its pod to mount the host's %s at %s, with readOnly: %t.",
+				fix.HostPath, fix.MountPath, fix.ReadOnly)
+			lines = append(lines, "#   "+terminal.Safe(advice))
 			continue
 		}
 		if entries := sections[problem.Section]["extraVolumes"]; !slices.Contains(entries, fix) {

@@ -65,10 +65,13 @@ Use --allow-host-path to limit which.`,
 	flags.StringVar(&options.NodeName, "node-name", "", "the `name` of this node")
 	flags.StringVar(&options.StateDir, "state-dir", defaultNodeStateDir, "the `directory` of the mounts and their records")
 	flags.StringArrayVar(&options.CSIAddresses, "csi-address", nil, "the `socket` of a CSI driver (repeatable)")
-	flags.StringVar(&options.RegistrationDir, "registration-dir", "", "the `directory` in which CSI drivers register (default STATE-DIR/plugins_registry)")
-	flags.DurationVar(&options.CSITimeout, "csi-timeout", csiclient.DefaultTimeout, "how long to wait for a driver's answer before asking again")
+	flags.StringVar(&options.RegistrationDir, "registration-dir", "",
+		"the `directory` in which CSI drivers register (default STATE-DIR/plugins_registry)")
+	flags.DurationVar(&options.CSITimeout, "csi-timeout", csiclient.DefaultTimeout,
+		"how long to wait for a driver's answer before asking again")
 	flags.StringVar(&options.ManifestDir, "pod-manifest-path", "", "a `directory` of static pod manifests to watch")
-	flags.StringArrayVar(&options.AllowedHostPaths, "allow-host-path", nil, "serve hostPath and local volumes only at or under this `path`, or \"none\" (repeatable; default any path)")
+	flags.StringArrayVar(&options.AllowedHostPaths, "allow-host-path", nil,
+		"serve hostPath and local volumes only at or under this `path`, or \"none\" (repeatable; default any path)")
 	flags.StringToStringVar(&options.Labels, "node-labels", nil, "labels to keep on the Node, as `key=value`,...")
 	flags.StringSliceVar(&taints, "register-with-taints", nil, "taints to create the Node with, as `key[=value]:effect`,...")
 	flags.Int64Var(&options.MaxPods, "max-pods", node.DefaultMaxPods, "how many pods the scheduler may assign")

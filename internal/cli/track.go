@@ -43,7 +43,8 @@ on an error.`,
 	flags := cmd.Flags()
 	flags.StringVarP(&options.Selector, "selector", "l", "", "label selector of the pods")
 	flags.StringVar(&options.Annotation, "annotation", "", "annotation to record")
-	flags.StringVar(&options.IndexAnnotation, "index-annotation", "", "annotation that holds a pod's index (default "+tracker.JobIndexAnnotation+")")
+	flags.StringVar(&options.IndexAnnotation, "index-annotation", "",
+		"annotation that holds a pod's index (default "+tracker.JobIndexAnnotation+")")
 	flags.StringVar(&options.IndexLabel, "index-label", "", "label that holds a pod's index, such as apps.kubernetes.io/pod-index")
 	flags.DurationVar(&duration, "duration", 0, "how long to watch; 0 is until an interrupt")
 	kubectl := genericclioptions.NewConfigFlags(true)

@@ -9,7 +9,7 @@ import (
 // Set has a lock for each key. Unlike a hashed set of mutexes, it never makes one key wait
 // for another, and a wait can be cancelled. The zero value is ready.
 type Set[K comparable] struct {
-	// held maps a key to a channel that is closed when its turn ends.
+	// held maps a key to a channel that is closed when the key is given back.
 	held sync.Map
 }
 

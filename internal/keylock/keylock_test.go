@@ -44,7 +44,8 @@ func TestNoTwoCallersOverlap(t *testing.T) {
 			count = seen + 1
 		})
 	}
-	if callers.Wait(); count != 100 {
+	callers.Wait()
+	if count != 100 {
 		t.Errorf("%d of 100 turns counted", count)
 	}
 }

@@ -32,7 +32,9 @@ func newScheme() *runtime.Scheme {
 // kubeconfig, else $KUBECONFIG, else the pod's service account. It never reads
 // ~/.kube/config, so a server cannot take over a cluster by accident.
 func Load(kubeconfig, component string) (*rest.Config, error) {
-	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig, Precedence: filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar))}
+	rules := &clientcmd.ClientConfigLoadingRules{
+		ExplicitPath: kubeconfig, Precedence: filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar)),
+	}
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("find the cluster: give --kubeconfig or set %s, or run in a pod", clientcmd.RecommendedConfigPathEnvVar)

@@ -40,11 +40,14 @@ func (r *rig) registered(drivers int) {
 		}
 		listed := csiNode.Spec.Drivers
 		return errors.Join(
-			expect(len(node.Status.Conditions) == 1 && node.Status.Conditions[0].Status == corev1.ConditionTrue, "conditions %+v", node.Status.Conditions),
-			expect(node.Status.Allocatable.Pods().Value() >= 250 && !node.Status.Allocatable.Memory().IsZero(), "allocatable %v", node.Status.Allocatable),
+			expect(len(node.Status.Conditions) == 1 && node.Status.Conditions[0].Status == corev1.ConditionTrue,
+				"conditions %+v", node.Status.Conditions),
+			expect(node.Status.Allocatable.Pods().Value() >= 250 && !node.Status.Allocatable.Memory().IsZero(),
+				"allocatable %v", node.Status.Allocatable),
 			expect(node.Labels["rack"] == "7" && len(node.Spec.Taints) == 1, "labels %v, taints %v", node.Labels, node.Spec.Taints),
 			expect(len(listed) == drivers && csiNode.OwnerReferences[0].UID == node.UID, "CSINode %+v", csiNode),
-			expect(drivers == 0 || len(listed) == 1 && listed[0].TopologyKeys[0] == driver.TopologyKey && node.Labels[driver.TopologyKey] == r.node, "topology"),
+			expect(drivers == 0 || len(listed) == 1 && listed[0].TopologyKeys[0] == driver.TopologyKey &&
+				node.Labels[driver.TopologyKey] == r.node, "topology"),
 		)
 	})
 }
@@ -140,7 +143,8 @@ func TestProbesAndTheKubeletsMetrics(t *testing.T) {
 	r.start()
 	alive, _ := r.served("/healthz")
 	ready, _ := r.served("/readyz")
-	r.check(alive == http.StatusOK && ready == http.StatusServiceUnavailable, "with no API server, the probes answer %d and %d", alive, ready)
+	r.check(alive == http.StatusOK && ready == http.StatusServiceUnavailable,
+		"with no API server, the probes answer %d and %d", alive, ready)
 	cut.Store(false)
 	r.disk("data")
 	r.podWith("first", "data")

@@ -46,7 +46,9 @@ func TestAVolumeIsStagedOnceAndUnstagedAfterItsLastPod(t *testing.T) {
 	r.delete(second)
 	r.gone(second)
 	must.Do(r, r.leaks())
-	for method, want := range map[string]int{"NodeStageVolume": 1, "NodePublishVolume": 2, "NodeUnpublishVolume": 2, "NodeUnstageVolume": 1} {
+	for method, want := range map[string]int{
+		"NodeStageVolume": 1, "NodePublishVolume": 2, "NodeUnpublishVolume": 2, "NodeUnstageVolume": 1,
+	} {
 		r.check(r.tap.count(method, disk.id()) == want, "%s was called %d times, want %d", method, r.tap.count(method, disk.id()), want)
 	}
 
@@ -108,7 +110,8 @@ containers: [{name: app, volumeDevices: [{name: raw, devicePath: /dev/raw}]}]`
 volumes: [{name: data, ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 16Mi}}}}}}]`)
 	r.stuck("owner", "data", "does not own it")
 	r.check(r.tap.count("NodeStageVolume", squatter.id()) == 0, "a claim that the pod does not own was staged")
-	r.patch(squatter.claim, fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":"owner","uid":%q,"controller":true}]}}`, owner.UID))
+	reference := fmt.Sprintf(`{"apiVersion":"v1","kind":"Pod","name":"owner","uid":%q,"controller":true}`, owner.UID)
+	r.patch(squatter.claim, `{"metadata":{"ownerReferences":[`+reference+`]}}`)
 	r.mounted("owner")
 	r.finish()
 }
@@ -121,9 +124,14 @@ func TestFSGroupFollowsItsChangePolicy(t *testing.T) {
 	r.mounted("plain")
 	file, outside := r.at("plain", "data", "deep", "not-utf8-\xff"), r.path("outside")
 	must.Do(r, os.Mkdir(r.at("plain", "data", "deep"), 0o700))
-	must.Do(r, errors.Join(os.WriteFile(file, nil, 0o600), os.WriteFile(outside, nil, 0o600), os.Symlink(outside, r.at("plain", "data", "link"))))
+	must.Do(r, errors.Join(
+		os.WriteFile(file, nil, 0o600),
+		os.WriteFile(outside, nil, 0o600),
+		os.Symlink(outside, r.at("plain", "data", "link")),
+	))
 
-	const spec = "securityContext: {fsGroup: 2000, fsGroupChangePolicy: %s}\nvolumes: [{name: data, persistentVolumeClaim: {claimName: data}}]"
+	const spec = "securityContext: {fsGroup: 2000, fsGroupChangePolicy: %s}\n" +
+		"volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]"
 	r.pod("first", spec, "OnRootMismatch")
 	groups := r.mounted("first").SupplementalGroups
 	r.check(slices.Equal(groups, []int64{777, 2000}), "the supplemental groups are %v", groups)
@@ -146,7 +154,8 @@ func (r *rig) owned(path string, uid, gid uint32, mode fs.FileMode) {
 	info, err := os.Stat(path)
 	must.Do(r, err)
 	stat := info.Sys().(*syscall.Stat_t)
-	r.check(stat.Uid == uid && stat.Gid == gid && info.Mode() == mode, "%s is %d:%d %v, want %d:%d %v", path, stat.Uid, stat.Gid, info.Mode(), uid, gid, mode)
+	r.check(stat.Uid == uid && stat.Gid == gid && info.Mode() == mode,
+		"%s is %d:%d %v, want %d:%d %v", path, stat.Uid, stat.Gid, info.Mode(), uid, gid, mode)
 }
 
 // attachable starts a driver that needs attachment, and fails the test if it is called out of order.
@@ -161,11 +170,15 @@ func (r *rig) attach(d *faultdriver.Driver, id string, volume *corev1.Persistent
 	must.Do(r, err)
 	capability, err := controller.ControllerCapability(csiclient.UseOf(&volume.Spec))
 	must.Do(r, err)
-	_, err = controller.ControllerPublishVolume(r.Context(), &csi.ControllerPublishVolumeRequest{VolumeId: id, NodeId: r.node, VolumeCapability: capability})
+	_, err = controller.ControllerPublishVolume(r.Context(), &csi.ControllerPublishVolumeRequest{
+		VolumeId: id, NodeId: r.node, VolumeCapability: capability,
+	})
 	must.Do(r, errors.Join(err, controller.Close()))
 	attachment := &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("csi-%x", sha256.Sum256([]byte(id+d.Name+r.node)))},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: d.Name, NodeName: r.node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name}},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: d.Name, NodeName: r.node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &volume.Name},
+		},
 	}
 	r.create(attachment)
 	r.patchStatus(attachment, `{"attached":true,"attachmentMetadata":{"device":"/dev/xvdf"}}`)
@@ -235,7 +248,8 @@ func TestAMigratedVolumeGoesToItsCSIDriver(t *testing.T) {
 	r.mounted("claimed")
 	r.mounted("inline")
 	stages := faultdriver.Requests[*csi.NodeStageVolumeRequest](d)
-	r.check(len(stages) == 1 && stages[0].GetVolumeId() == id && stages[0].GetVolumeCapability().GetMount().GetFsType() == "xfs", "staged with %v", stages)
+	r.check(len(stages) == 1 && stages[0].GetVolumeId() == id && stages[0].GetVolumeCapability().GetMount().GetFsType() == "xfs",
+		"staged with %v", stages)
 	r.finish()
 }
 
@@ -288,7 +302,9 @@ func TestARealFilesystemGrowsAndKeepsItsData(t *testing.T) {
 	verify := r.fill(r.at("first", "data", "file"))
 	r.delete(first)
 	r.gone(first)
-	_, err := r.csi.ControllerExpandVolume(r.Context(), &csi.ControllerExpandVolumeRequest{VolumeId: disk.id(), CapacityRange: &csi.CapacityRange{RequiredBytes: 64 << 20}})
+	_, err := r.csi.ControllerExpandVolume(r.Context(), &csi.ControllerExpandVolumeRequest{
+		VolumeId: disk.id(), CapacityRange: &csi.CapacityRange{RequiredBytes: 64 << 20},
+	})
 	must.Do(r, err)
 	r.grow(disk, "64Mi")
 	r.podWith("second", "data")

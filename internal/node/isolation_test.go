@@ -18,7 +18,9 @@ import (
 func TestNoSingleObjectStopsTheWorkOnTheOthers(t *testing.T) {
 	r := newRig(t, anyUser)
 	id := string(podvolumes.IDOf("odd"))
-	for _, dir := range []string{"records/.half/written", "records/a_data_" + id + ".json", "manifests/broken.yaml", "pods/a/data.mounted/x"} {
+	for _, dir := range []string{
+		"records/.half/written", "records/a_data_" + id + ".json", "manifests/broken.yaml", "pods/a/data.mounted/x",
+	} {
 		must.Do(r, os.MkdirAll(filepath.Join(r.state, dir), 0o700))
 	}
 	must.Do(r, errors.Join(

@@ -56,7 +56,8 @@ func (r *rig) bystander() (stop func()) {
 		r.Helper()
 		cancel()
 		must.Do(r, <-result)
-		r.check(r.tap.count("NodeUnpublishVolume", disk.id())+r.tap.count("NodeUnstageVolume", disk.id()) == 0, "the bystander's volume was torn down")
+		r.check(r.tap.count("NodeUnpublishVolume", disk.id())+r.tap.count("NodeUnstageVolume", disk.id()) == 0,
+			"the bystander's volume was torn down")
 	}
 }
 
@@ -139,7 +140,8 @@ func TestSurvivesAKillAtEachRequestToTheAPIServer(t *testing.T) {
 	var armed atomic.Pointer[trap]
 	r.config = r.cluster.ProxyFor(t, r.config, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			if t := armed.Load(); t != nil && request.Method == t.method && strings.HasSuffix(request.URL.Path, t.suffix) && armed.CompareAndSwap(t, nil) {
+			t := armed.Load()
+			if t != nil && request.Method == t.method && strings.HasSuffix(request.URL.Path, t.suffix) && armed.CompareAndSwap(t, nil) {
 				close(t.sprung)
 				// The server notices a closed connection only once the body has been read.
 				_, _ = new(bytes.Buffer).ReadFrom(request.Body)

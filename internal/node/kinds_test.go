@@ -72,7 +72,11 @@ containers: [{name: app, volumeMounts: [{name: dir, mountPath: /dir, readOnly: t
 
 func TestHostPathsCanBeLimited(t *testing.T) {
 	r := newRig(t, anyUser)
-	must.Do(r, errors.Join(os.MkdirAll(r.path("srv"), 0o755), os.MkdirAll(r.path("srv2"), 0o755), os.Symlink("../srv2", r.path("srv", "link"))))
+	must.Do(r, errors.Join(
+		os.MkdirAll(r.path("srv"), 0o755),
+		os.MkdirAll(r.path("srv2"), 0o755),
+		os.Symlink("../srv2", r.path("srv", "link")),
+	))
 	r.start("--allow-host-path", r.path("srv"))
 	r.bind("local", "local: {path: %s}\n%s", r.path("srv2"), anyHost)
 	r.pod("good", `volumes: [{name: data, hostPath: {path: %s/srv/a/b}}]`, r.dir)
@@ -143,7 +147,11 @@ func TestAnEmptyDirIsNeverEmptiedAcrossAMount(t *testing.T) {
 	r.check(errors.Is(err, syscall.ENOSPC), "writing past the size limit: %v", err)
 
 	// The bind is from the same filesystem, so its device number gives it no protection.
-	must.Do(r, errors.Join(os.Mkdir(r.path("precious"), 0o755), os.MkdirAll(inner, 0o755), os.Symlink(r.path("precious"), r.at("app", "disk", "link"))))
+	must.Do(r, errors.Join(
+		os.Mkdir(r.path("precious"), 0o755),
+		os.MkdirAll(inner, 0o755),
+		os.Symlink(r.path("precious"), r.at("app", "disk", "link")),
+	))
 	verify := r.fill(r.path("precious", "file"))
 	must.Do(r, unix.Mount(r.path("precious"), inner, "", unix.MS_BIND, ""))
 	r.delete(pod)
@@ -156,7 +164,11 @@ func TestAnEmptyDirIsNeverEmptiedAcrossAMount(t *testing.T) {
 
 func TestSubPathsStayInsideTheirVolume(t *testing.T) {
 	r := newRig(t).start()
-	must.Do(r, errors.Join(os.MkdirAll(r.path("volume", "real"), 0o755), os.Mkdir(r.path("outside"), 0o755), os.Chmod(r.path("volume"), 0o777)))
+	must.Do(r, errors.Join(
+		os.MkdirAll(r.path("volume", "real"), 0o755),
+		os.Mkdir(r.path("outside"), 0o755),
+		os.Chmod(r.path("volume"), 0o777),
+	))
 	for link, target := range map[string]string{"inside": "real", "relative": "../outside", "absolute": r.path("outside")} {
 		must.Do(r, os.Symlink(target, r.path("volume", link)))
 	}
@@ -175,7 +187,9 @@ containers:
 	err := os.WriteFile(r.at("good", "data.app.0", "file"), nil, 0o644)
 	r.check(errors.Is(err, syscall.EROFS), "writing to a read-only subPath: %v", err)
 
-	for name, mount := range map[string]string{"relative": "subPath: relative/new", "absolute": "subPath: absolute", "dots": "subPathExpr: $(UP)/outside"} {
+	for name, mount := range map[string]string{
+		"relative": "subPath: relative/new", "absolute": "subPath: absolute", "dots": "subPathExpr: $(UP)/outside",
+	} {
 		r.pod(name, `
 volumes: [{name: data, hostPath: {path: %s}}]
 containers: [{name: app, env: [{name: UP, value: ..}], volumeMounts: [{name: data, mountPath: /a, %s}]}]`, r.path("volume"), mount)

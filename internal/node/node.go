@@ -1,8 +1,8 @@
 //go:build linux
 
 // Package node is the agent that mounts the volumes of the pods assigned to a host with no kubelet.
-// It only joins the parts: engine holds the state and takes the steps, host carries them out in a
-// statedir, apiserver and staticpods bring the pods, and plugins brings the drivers.
+// It only joins the parts: engine holds the state and takes the steps, setup carries them out in a
+// statedir, apiclient and staticpods bring the pods, and plugins brings the drivers.
 package node
 
 import (
@@ -142,7 +142,9 @@ func assemble(ctx context.Context, config *rest.Config, dir *statedir.Dir, optio
 	if options.ManifestDir != "" {
 		sources = append(sources, engine.Manifests)
 	}
-	a.engine = engine.New(a.host, a.client, engine.Wakers{Pod: a.pods.Wake, Volume: a.volumes.Wake, InUse: a.client.NodeChanged}, sources...)
+	a.engine = engine.New(a.host, a.client, engine.Wakers{
+		Pod: a.pods.Wake, Volume: a.volumes.Wake, InUse: a.client.NodeChanged,
+	}, sources...)
 	a.manifests = &staticpods.Source{
 		Directory: options.ManifestDir, Node: options.NodeName, Archive: dir,
 		SetPod:    func(pod *corev1.Pod) { a.engine.SetPod(engine.Manifests, pod) },

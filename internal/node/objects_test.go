@@ -161,7 +161,8 @@ func (r *rig) event(pod, reason, text string) {
 	r.Helper()
 	r.eventually(fmt.Sprintf("%s has an event %s with %q", pod, reason, text), func() error {
 		var events corev1.EventList
-		must.Do(r, r.cluster.Client.List(r.Context(), &events, client.InNamespace(r.ns), client.MatchingFields{"involvedObject.name": pod, "reason": reason}))
+		must.Do(r, r.cluster.Client.List(r.Context(), &events, client.InNamespace(r.ns),
+			client.MatchingFields{"involvedObject.name": pod, "reason": reason}))
 		var messages []string
 		for _, event := range events.Items {
 			messages = append(messages, event.Message)

@@ -37,7 +37,8 @@ func (o Options) check() error {
 		}
 	}
 	if o.MetricsAddress != "" && !endpoint.OnLoopback(o.MetricsAddress) {
-		return fmt.Errorf("--metrics-address %q must be on loopback, such as 127.0.0.1:9810: the metrics name claims, and are not authenticated", o.MetricsAddress)
+		return fmt.Errorf("--metrics-address %q must be on loopback, such as 127.0.0.1:9810: "+
+			"the metrics name claims, and are not authenticated", o.MetricsAddress)
 	}
 	return metavalidation.ValidateLabels(o.Labels, field.NewPath("--node-labels")).ToAggregate()
 }

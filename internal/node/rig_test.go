@@ -161,7 +161,9 @@ func (r *rig) agentCommand(args ...string) *exec.Cmd {
 	if r.user != nil {
 		must.Do(r, os.Chown(r.path("kubeconfig"), nobody, nobody))
 	}
-	return r.command(slices.Concat([]string{"node", "--kubeconfig", r.path("kubeconfig"), "--node-name", r.node, "--state-dir", r.state}, r.args, args)...)
+	return r.command(slices.Concat([]string{
+		"node", "--kubeconfig", r.path("kubeconfig"), "--node-name", r.node, "--state-dir", r.state,
+	}, r.args, args)...)
 }
 
 // start runs the agent, with more arguments from now on, until its endpoint answers.

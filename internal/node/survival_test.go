@@ -217,7 +217,8 @@ func TestAHungCallDelaysNoOtherVolume(t *testing.T) {
 		<-proceed
 		return forward()
 	})
-	r.pod("app", `volumes: [{name: data, persistentVolumeClaim: {claimName: slow}}, {name: sibling, persistentVolumeClaim: {claimName: sibling}}]`)
+	r.pod("app", `volumes: [{name: data, persistentVolumeClaim: {claimName: slow}},
+  {name: sibling, persistentVolumeClaim: {claimName: sibling}}]`)
 	r.await(reached)
 	other := r.podWith("other", "other")
 	r.mounted("other")

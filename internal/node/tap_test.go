@@ -34,7 +34,9 @@ type hook func(ctx context.Context, forward func() error) error
 
 func startTap(r *rig, address, target string) *tap {
 	conn, err := socket.GRPC(target,
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1, MaxDelay: time.Second}, MinConnectTimeout: time.Minute}))
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1, MaxDelay: time.Second}, MinConnectTimeout: time.Minute,
+		}))
 	must.Do(r, err)
 	t := &tap{calls: map[call]int{}, hooks: map[call]hook{}}
 	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {

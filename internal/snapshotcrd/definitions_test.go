@@ -72,7 +72,10 @@ var subjects = []subject{
 	{"VolumeSnapshot", `{"source":{"persistentVolumeClaimName":"a"}}`, [][]string{{"volumeSnapshotClassName"}}},
 	{"VolumeSnapshotContent", content(`{}`), [][]string{{"source", "volumeHandle"}, {"source", "snapshotHandle"}}},
 	{"VolumeSnapshotContent", content(`{"volumeHandle":"a"}`), [][]string{{"sourceVolumeMode"}}},
-	{"VolumeSnapshotContent", content(`{"volumeHandle":"a"}`), [][]string{{"volumeSnapshotRef", "name"}, {"volumeSnapshotRef", "namespace"}}},
+	{
+		"VolumeSnapshotContent", content(`{"volumeHandle":"a"}`),
+		[][]string{{"volumeSnapshotRef", "name"}, {"volumeSnapshotRef", "namespace"}},
+	},
 }
 
 func content(source string) string {

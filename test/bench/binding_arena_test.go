@@ -65,8 +65,12 @@ type arena struct {
 
 func newArena(b *testing.B) *arena {
 	c := testcluster.Start(b, testcluster.Options{})
-	a := &arena{Cluster: c, b: b, core: c.Clientset.CoreV1(), way: c.Config, boundAt: map[string]chan time.Time{}, closers: []func(){c.Stop}}
-	must.Do(a.b, c.Client.Create(b.Context(), &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: arenaClass}, Provisioner: storagehelpers.NotSupportedProvisioner}))
+	a := &arena{
+		Cluster: c, b: b, core: c.Clientset.CoreV1(), way: c.Config, boundAt: map[string]chan time.Time{}, closers: []func(){c.Stop},
+	}
+	must.Do(a.b, c.Client.Create(b.Context(), &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: arenaClass}, Provisioner: storagehelpers.NotSupportedProvisioner,
+	}))
 	return a
 }
 
@@ -79,7 +83,9 @@ func (a *arena) close() {
 
 // launch starts a controller, or returns nil for the floor.
 func (a *arena) launch(who contender, controllers string) (p *testenv.Process) {
-	args := []string{"--kubeconfig=" + a.WriteKubeconfig(a.b, a.way), "--controllers=" + controllers, fmt.Sprint("--leader-elect=", a.electing)}
+	args := []string{
+		"--kubeconfig=" + a.WriteKubeconfig(a.b, a.way), "--controllers=" + controllers, fmt.Sprint("--leader-elect=", a.electing),
+	}
 	switch who {
 	case writesFloor:
 		a.floor, a.floorTurns = must.Value(kubernetes.NewForConfig(a.way)).CoreV1(), make(chan struct{}, parallelClients)
@@ -108,11 +114,13 @@ func (a *arena) start(who contender) *testenv.Process {
 func (a *arena) watchClaims() {
 	claims := a.core.PersistentVolumeClaims(metav1.NamespaceDefault)
 	version := must.Value(claims.List(a.b.Context(), metav1.ListOptions{Limit: 1})).ResourceVersion
-	watcher := must.Value(toolswatch.NewRetryWatcherWithContext(a.b.Context(), version, &toolscache.ListWatch{WatchFuncWithContext: claims.Watch}))
+	watcher := must.Value(toolswatch.NewRetryWatcherWithContext(a.b.Context(), version,
+		&toolscache.ListWatch{WatchFuncWithContext: claims.Watch}))
 	a.closers = append(a.closers, watcher.Stop)
 	go func() {
 		for event := range watcher.ResultChan() {
-			if claim, ok := event.Object.(*corev1.PersistentVolumeClaim); ok && event.Type == watch.Modified && claim.Status.Phase == corev1.ClaimBound {
+			claim, ok := event.Object.(*corev1.PersistentVolumeClaim)
+			if ok && event.Type == watch.Modified && claim.Status.Phase == corev1.ClaimBound {
 				select {
 				case a.whenBound(claim.Name) <- time.Now():
 				default:
@@ -158,12 +166,16 @@ func gibibytes(n int) corev1.ResourceList {
 func arenaVolume(name string) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
 		StorageClassName: arenaClass, Capacity: gibibytes(1), AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: arenaDriver, VolumeHandle: name}},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{
+			CSI: &corev1.CSIPersistentVolumeSource{Driver: arenaDriver, VolumeHandle: name},
+		},
 	}}
 }
 
 func arenaClaim(name string) *corev1.PersistentVolumeClaim {
-	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
+	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
+		Namespace: metav1.NamespaceDefault, Name: name,
+	}, Spec: corev1.PersistentVolumeClaimSpec{
 		StorageClassName: new(arenaClass), AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		Resources: corev1.VolumeResourceRequirements{Requests: gibibytes(1)},
 	}}
@@ -200,16 +212,21 @@ func (a *arena) submit(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 
 // fourWrites is the least that binds a pair. Like the controllers it sends protobuf,
 // and no managed fields.
-func fourWrites(ctx context.Context, core corev1client.CoreV1Interface, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) (_ *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume, err error) {
-	if volume, _, err = storagehelpers.GetBindVolumeToClaim(volume, claim); err != nil {
+func fourWrites(
+	ctx context.Context, core corev1client.CoreV1Interface, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume,
+) (_ *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume, err error) {
+	volume, _, err = storagehelpers.GetBindVolumeToClaim(volume, claim)
+	if err != nil {
 		return nil, nil, err
 	}
 	volume.ManagedFields = nil
-	if volume, err = core.PersistentVolumes().Update(ctx, volume, metav1.UpdateOptions{}); err != nil {
+	volume, err = core.PersistentVolumes().Update(ctx, volume, metav1.UpdateOptions{})
+	if err != nil {
 		return nil, nil, err
 	}
 	volume.ManagedFields, volume.Status.Phase = nil, corev1.VolumeBound
-	if volume, err = core.PersistentVolumes().UpdateStatus(ctx, volume, metav1.UpdateOptions{}); err != nil {
+	volume, err = core.PersistentVolumes().UpdateStatus(ctx, volume, metav1.UpdateOptions{})
+	if err != nil {
 		return nil, nil, err
 	}
 	if claim.Spec.VolumeName == "" {
@@ -217,11 +234,14 @@ func fourWrites(ctx context.Context, core corev1client.CoreV1Interface, claim *c
 	}
 	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, storagehelpers.AnnBindCompleted, "yes")
 	claim.ManagedFields, claim.Spec.VolumeName = nil, volume.Name
-	if claim, err = core.PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{}); err != nil {
+	claim, err = core.PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
+	if err != nil {
 		return nil, nil, err
 	}
 	claim.ManagedFields = nil
-	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: volume.Spec.AccessModes, Capacity: volume.Spec.Capacity}
+	claim.Status = corev1.PersistentVolumeClaimStatus{
+		Phase: corev1.ClaimBound, AccessModes: volume.Spec.AccessModes, Capacity: volume.Spec.Capacity,
+	}
 	claim, err = core.PersistentVolumeClaims(claim.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
 	return claim, volume, err
 }
@@ -229,7 +249,9 @@ func fourWrites(ctx context.Context, core corev1client.CoreV1Interface, claim *c
 // timeClaims creates a claim for each volume at once, and returns how long it takes
 // until all are Bound.
 func (a *arena) timeClaims(volumes []*corev1.PersistentVolume) time.Duration {
-	return a.timeUntilBound(volumes, func(ctx context.Context, i int) error { return a.submit(ctx, arenaClaim(volumes[i].Name), volumes[i]) })
+	return a.timeUntilBound(volumes, func(ctx context.Context, i int) error {
+		return a.submit(ctx, arenaClaim(volumes[i].Name), volumes[i])
+	})
 }
 
 func (a *arena) timeUntilBound(volumes []*corev1.PersistentVolume, create func(context.Context, int) error) (longest time.Duration) {

@@ -24,7 +24,9 @@ func (a *arena) modelPair() (*corev1.PersistentVolumeClaim, *corev1.PersistentVo
 }
 
 // clonePair names the volume as a provisioner would.
-func clonePair(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume, i int) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+func clonePair(
+	claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume, i int,
+) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	claim, volume = claim.DeepCopy(), volume.DeepCopy()
 	claim.Name, claim.UID = fmt.Sprint("data-", i), uuid.NewUUID()
 	volume.Name, volume.UID = "pvc-"+string(claim.UID), uuid.NewUUID()

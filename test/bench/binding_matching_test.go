@@ -26,7 +26,8 @@ func (table *bindingTable) matching(*testing.B) {
 		{"  with 20 sizes of claim, which the CPU's cache holds", 20, false},
 	} {
 		few, many := timeToMatch(scaled(1000), row.requests, row.selective), timeToMatch(scaled(100_000), row.requests, row.selective)
-		addBindingRow(table, row.work, map[contender]time.Duration{stowageBind: many}, fmt.Sprintf("%s of the %s among %d", ratio(many, few), figure(few), scaled(1000)))
+		addBindingRow(table, row.work, map[contender]time.Duration{stowageBind: many},
+			fmt.Sprintf("%s of the %s among %d", ratio(many, few), figure(few), scaled(1000)))
 	}
 }
 

@@ -16,7 +16,8 @@ import (
 // controllers touch.
 type requestCounts struct{ all, writes, conflicts int }
 
-var requestSeries = regexp.MustCompile(`^apiserver_request_total\{code="(\d+)".*resource="(?:persistentvolume\w*|events|pods|nodes|volumeattachments)".*verb="(\w+)".*\} (\S+)$`)
+var requestSeries = regexp.MustCompile(`^apiserver_request_total\{code="(\d+)".*` +
+	`resource="(?:persistentvolume\w*|events|pods|nodes|volumeattachments)".*verb="(\w+)".*\} (\S+)$`)
 
 func (a *arena) requests() (counts requestCounts) {
 	page := must.Value(a.core.RESTClient().Get().AbsPath("/metrics").DoRaw(a.b.Context()))

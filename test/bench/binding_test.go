@@ -127,7 +127,8 @@ func (table *bindingTable) race(b *testing.B, work string, slow []contender, loa
 		a.close()
 		samples[who] = append(samples[who], took)
 		times[who] = median(samples[who])
-		writes[who], conflicts[who] = max(writes[who], after.writes-before.writes-loadWrites), max(conflicts[who], after.conflicts-before.conflicts)
+		writes[who] = max(writes[who], after.writes-before.writes-loadWrites)
+		conflicts[who] = max(conflicts[who], after.conflicts-before.conflicts)
 	}
 	addBindingRow(table, work, times, fasterThan(asShipped, times), fasterThan(limitLifted, times), shareOf(writesFloor, times))
 	addBindingRow(table, "  writes, at most", writes)
@@ -136,10 +137,11 @@ func (table *bindingTable) race(b *testing.B, work string, slow []contender, loa
 
 func (table *bindingTable) burst(b *testing.B) {
 	n := scaled(1000)
-	table.race(b, fmt.Sprintf("%d claims at once onto %[1]d volumes", n), []contender{asShipped, limitLifted}, n, func(a *arena) func() time.Duration {
-		volumes := a.availableVolumes("burst", n)
-		return func() time.Duration { return a.timeClaims(volumes) }
-	})
+	table.race(b, fmt.Sprintf("%d claims at once onto %[1]d volumes", n),
+		[]contender{asShipped, limitLifted}, n, func(a *arena) func() time.Duration {
+			volumes := a.availableVolumes("burst", n)
+			return func() time.Duration { return a.timeClaims(volumes) }
+		})
 }
 
 func (table *bindingTable) delayed(b *testing.B) {

@@ -67,10 +67,13 @@ func BenchmarkProvisioning(b *testing.B) {
 		pairs = append(pairs, ratio(ours[i].wall, floors[i].wall))
 	}
 	report(b, fmt.Sprintf("%d claims provisioned and bound", provisionedClaims),
-		fmt.Sprintf("%d clients create the claims, and a watch stops the clock at the last Bound. For the floor, the same clients also make the five writes "+
-			"of provisioning and binding, with no watch of their own, no events and no driver. Medians of %d alternating rounds on one API server, whose ratios were %s.",
+		fmt.Sprintf("%d clients create the claims, and a watch stops the clock at the last Bound. "+
+			"For the floor, the same clients also make the five writes "+
+			"of provisioning and binding, with no watch of their own, no events and no driver. "+
+			"Medians of %d alternating rounds on one API server, whose ratios were %s.",
 			provisionClients, provisionRounds, strings.Join(pairs, " ")),
-		[]string{"WHO", "TIME", "OF FLOOR", "API WRITES", "API SERVER CPU", "CONTROLLER CPU"}, [][]string{row("floor", floor), row("stowage", our)})
+		[]string{"WHO", "TIME", "OF FLOOR", "API WRITES", "API SERVER CPU", "CONTROLLER CPU"}, [][]string{row("floor",
+			floor), row("stowage", our)})
 }
 
 func medianProvisionRun(runs []provisionRun) provisionRun {
@@ -98,7 +101,8 @@ func (p provisionBench) stowage() provisionRun {
 	defer p.clear()
 	driver := faultdriver.Start(p, faultdriver.Options{})
 	class := p.class(driver.Name)
-	controller := testenv.Start(p, testenv.Binary(p), "controller", "--kubeconfig", p.cluster.Kubeconfig, "--leader-elect=false", "--csi-address", driver.Address)
+	controller := testenv.Start(p, testenv.Binary(p), "controller", "--kubeconfig",
+		p.cluster.Kubeconfig, "--leader-elect=false", "--csi-address", driver.Address)
 	defer controller.Kill()
 	nothing := func(context.Context, *corev1.PersistentVolumeClaim) error { return nil }
 	p.burst(class, 1, nothing)
@@ -118,8 +122,11 @@ func (p provisionBench) floor() provisionRun {
 	return p.burst(class, provisionedClaims, func(ctx context.Context, claim *corev1.PersistentVolumeClaim) (err error) {
 		claims, volumes := p.api.CoreV1().PersistentVolumeClaims(claim.Namespace), p.api.CoreV1().PersistentVolumes()
 		claim.ManagedFields = nil
-		claim.Annotations = map[string]string{storagehelpers.AnnStorageProvisioner: class.Provisioner, storagehelpers.AnnBetaStorageProvisioner: class.Provisioner}
-		if claim, err = claims.Update(ctx, claim, metav1.UpdateOptions{}); err != nil {
+		claim.Annotations = map[string]string{
+			storagehelpers.AnnStorageProvisioner: class.Provisioner, storagehelpers.AnnBetaStorageProvisioner: class.Provisioner,
+		}
+		claim, err = claims.Update(ctx, claim, metav1.UpdateOptions{})
+		if err != nil {
 			return err
 		}
 		order := must.Value(provisioning.NewOrder(class.Provisioner, claim, class, provisioning.Settings{}))
@@ -133,23 +140,29 @@ func (p provisionBench) floor() provisionRun {
 		}
 		claim.ManagedFields, claim.Spec.VolumeName = nil, volume.Name
 		claim.Annotations[storagehelpers.AnnBindCompleted], claim.Annotations[storagehelpers.AnnBoundByController] = "yes", "yes"
-		if claim, err = claims.Update(ctx, claim, metav1.UpdateOptions{}); err != nil {
+		claim, err = claims.Update(ctx, claim, metav1.UpdateOptions{})
+		if err != nil {
 			return err
 		}
 		claim.ManagedFields = nil
-		claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: volume.Spec.AccessModes, Capacity: volume.Spec.Capacity}
+		claim.Status = corev1.PersistentVolumeClaimStatus{
+			Phase: corev1.ClaimBound, AccessModes: volume.Spec.AccessModes, Capacity: volume.Spec.Capacity,
+		}
 		_, err = claims.UpdateStatus(ctx, claim, metav1.UpdateOptions{})
 		return err
 	})
 }
 
 // burst creates claims, has then follow each one up, and waits until all are Bound.
-func (p provisionBench) burst(class *storagev1.StorageClass, count int, then func(context.Context, *corev1.PersistentVolumeClaim) error) provisionRun {
+func (p provisionBench) burst(
+	class *storagev1.StorageClass, count int, then func(context.Context, *corev1.PersistentVolumeClaim) error,
+) provisionRun {
 	ctx, cancel := context.WithTimeout(p.Context(), testenv.Patience)
 	defer cancel()
 	claims := p.api.CoreV1().PersistentVolumeClaims(p.cluster.Namespace(p))
 	// The API server closes a watch that falls behind in a burst.
-	changes := must.Value(watchtools.NewRetryWatcherWithContext(ctx, must.Value(claims.List(ctx, metav1.ListOptions{})).ResourceVersion, &cache.ListWatch{WatchFuncWithContext: claims.Watch}))
+	changes := must.Value(watchtools.NewRetryWatcherWithContext(ctx,
+		must.Value(claims.List(ctx, metav1.ListOptions{})).ResourceVersion, &cache.ListWatch{WatchFuncWithContext: claims.Watch}))
 	defer changes.Stop()
 	writes, cpu, start := p.writes(), cpuTime(p.cluster.APIServerPid()), time.Now()
 
@@ -161,7 +174,9 @@ func (p provisionBench) burst(class *storagev1.StorageClass, count int, then fun
 					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("claim-", i)},
 					Spec: corev1.PersistentVolumeClaimSpec{
 						StorageClassName: &class.Name, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-						Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
+						Resources: corev1.VolumeResourceRequirements{
+							Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
+						},
 					},
 				}, metav1.CreateOptions{})
 				if err == nil {
@@ -176,7 +191,8 @@ func (p provisionBench) burst(class *storagev1.StorageClass, count int, then fun
 	}
 	bound := sets.New[string]()
 	for change := range changes.ResultChan() {
-		if claim, ok := change.Object.(*corev1.PersistentVolumeClaim); ok && claim.Status.Phase == corev1.ClaimBound && bound.Insert(claim.Name).Len() == count {
+		claim, ok := change.Object.(*corev1.PersistentVolumeClaim)
+		if ok && claim.Status.Phase == corev1.ClaimBound && bound.Insert(claim.Name).Len() == count {
 			break
 		}
 	}
@@ -192,7 +208,8 @@ func (p provisionBench) burst(class *storagev1.StorageClass, count int, then fun
 func (p provisionBench) writes() (total int) {
 	for line := range strings.Lines(string(must.Value(p.api.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(p.Context())))) {
 		labels, value, _ := strings.Cut(strings.TrimSpace(line), "} ")
-		if strings.HasPrefix(labels, "apiserver_request_total{") && strings.Contains(labels, `verb="P`) && !strings.Contains(labels, `resource="leases"`) {
+		if strings.HasPrefix(labels, "apiserver_request_total{") && strings.Contains(labels, `verb="P`) &&
+			!strings.Contains(labels, `resource="leases"`) {
 			total += int(must.Value(strconv.ParseFloat(value, 64)))
 		}
 	}
@@ -222,7 +239,8 @@ func (p provisionBench) clear() {
 		p.Fatal(err)
 	}
 	// The controller was killed before it had cleared its last orders, and the next would repeat them.
-	if err := core.ConfigMaps(metav1.NamespaceSystem).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "stowage.local/orders-of"}); err != nil {
+	if err := core.ConfigMaps(metav1.NamespaceSystem).DeleteCollection(ctx,
+		metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "stowage.local/orders-of"}); err != nil {
 		p.Fatal(err)
 	}
 }

@@ -60,7 +60,8 @@ func BenchmarkExplain(b *testing.B) {
 		for range runs {
 			requests.Store(0)
 			// The proxy needs no token, but without one both programs ask for a password.
-			cmd := exec.Command(c.program, append(c.args, "--kubeconfig", counted, "--token", "unused", "-n", namespace, "--cache-dir", b.TempDir())...)
+			cmd := exec.Command(c.program,
+				append(c.args, "--kubeconfig", counted, "--token", "unused", "-n", namespace, "--cache-dir", b.TempDir())...)
 			var stderr strings.Builder
 			cmd.Stderr = &stderr
 			start := time.Now()
@@ -74,7 +75,10 @@ func BenchmarkExplain(b *testing.B) {
 		if peer == 0 {
 			peer = median(times)
 		}
-		rows = append(rows, []string{c.name, median(times).Round(10 * time.Millisecond).String(), ratio(median(times), peer), median(cpu).Round(10 * time.Millisecond).String(), fmt.Sprint(requests.Load())})
+		rows = append(rows, []string{
+			c.name, median(times).Round(10 * time.Millisecond).String(), ratio(median(times), peer),
+			median(cpu).Round(10 * time.Millisecond).String(), fmt.Sprint(requests.Load()),
+		})
 	}
 	report(b, fmt.Sprintf("Explaining %d stuck claims, with %d volumes and %d pods", claims, volumes, pods),
 		fmt.Sprintf("each program from start to exit, output discarded, through a proxy that counts requests; median of %d runs.", runs),
@@ -89,7 +93,10 @@ func stuckObjects(namespace string, claims, volumes, pods int) (objects []client
 	for i := range claims {
 		objects = append(objects, &corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("c", i)},
-			Spec:       corev1.PersistentVolumeClaimSpec{StorageClassName: new(fmt.Sprint("class", i%10)), AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size(volumes + 1 + i)}},
+			Spec: corev1.PersistentVolumeClaimSpec{
+				StorageClassName: new(fmt.Sprint("class", i%10)), AccessModes: modes,
+				Resources: corev1.VolumeResourceRequirements{Requests: size(volumes + 1 + i)},
+			},
 		})
 	}
 	for i := range volumes {
@@ -97,7 +104,9 @@ func stuckObjects(namespace string, claims, volumes, pods int) (objects []client
 			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("v", i)},
 			Spec: corev1.PersistentVolumeSpec{
 				StorageClassName: fmt.Sprint("class", i%10), AccessModes: modes, Capacity: size(1 + i),
-				PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "none.example", VolumeHandle: fmt.Sprint(i)}},
+				PersistentVolumeSource: corev1.PersistentVolumeSource{
+					CSI: &corev1.CSIPersistentVolumeSource{Driver: "none.example", VolumeHandle: fmt.Sprint(i)},
+				},
 			},
 		})
 	}
@@ -105,8 +114,17 @@ func stuckObjects(namespace string, claims, volumes, pods int) (objects []client
 		objects = append(objects, &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("p", i)},
 			Spec: corev1.PodSpec{
-				Containers: []corev1.Container{{Name: "c", Image: "none", VolumeMounts: []corev1.VolumeMount{{Name: "v", MountPath: "/v"}}}},
-				Volumes:    []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: fmt.Sprint("c", i)}}}},
+				Containers: []corev1.Container{
+					{Name: "c", Image: "none", VolumeMounts: []corev1.VolumeMount{{Name: "v", MountPath: "/v"}}},
+				},
+				Volumes: []corev1.Volume{
+					{
+						Name: "v",
+						VolumeSource: corev1.VolumeSource{
+							PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: fmt.Sprint("c", i)},
+						},
+					},
+				},
 			},
 		})
 	}

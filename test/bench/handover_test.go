@@ -12,7 +12,8 @@ import (
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
-const handOverMethod = `Two replicas elect a leader with their default timings. The leader gets the signal, a claim for a free volume is created once it
+const handOverMethod = `Two replicas elect a leader with their default timings. The leader gets the signal,
+a claim for a free volume is created once it
 has exited, and the time runs from the signal until that claim is Bound. Then a new standby is started, and the next round begins.`
 
 // BenchmarkHandOver times the gap in binding when a leader goes.

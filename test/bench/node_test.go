@@ -53,12 +53,20 @@ func BenchmarkNode(b *testing.B) {
 	}
 	must.Do(n, agent.Stop())
 	report(b, "One pod with one volume, on a "+*nodeMode+" driver",
-		fmt.Sprintf("medians of %d pods, one at a time, alternating with the direct NodeStageVolume and NodePublishVolume of the same volume. "+
-			"A pod has arrived when the API server answers its creation, and is mounted when a client that was already waiting hears so.", singles),
+		fmt.Sprintf("medians of %d pods, one at a time, alternating with the direct "+
+			"NodeStageVolume and NodePublishVolume of the same volume. "+
+			"A pod has arrived when the API server answers its creation, "+
+			"and is mounted when a client that was already waiting hears so.", singles),
 		[]string{"from", "direct calls", "agent", "added", "ratio"},
 		[][]string{
-			{"the pod's arrival", ms(median(direct)), ms(median(fromArrival)), ms(median(fromArrival) - median(direct)), ratio(median(fromArrival), median(direct))},
-			{"the request to create it", ms(median(direct)), ms(median(fromRequest)), ms(median(fromRequest) - median(direct)), ratio(median(fromRequest), median(direct))},
+			{
+				"the pod's arrival", ms(median(direct)), ms(median(fromArrival)), ms(median(fromArrival) - median(direct)),
+				ratio(median(fromArrival), median(direct)),
+			},
+			{
+				"the request to create it", ms(median(direct)), ms(median(fromRequest)), ms(median(fromRequest) - median(direct)),
+				ratio(median(fromRequest), median(direct)),
+			},
 		})
 
 	var rows [][]string
@@ -79,10 +87,14 @@ func BenchmarkNode(b *testing.B) {
 		})
 	}
 	report(b, "Pods with two volumes each, all at once, on a "+*nodeMode+" driver",
-		fmt.Sprintf("medians of %d rounds, alternating with the direct calls for all volumes in parallel. A fresh agent is paused while the pods are created, "+
+		fmt.Sprintf("medians of %d rounds, alternating with the direct calls for all volumes in parallel. "+
+			"A fresh agent is paused while the pods are created, "+
 			"and timed from when it resumes until every pod has its directory. CPU runs until every pod is Running. "+
-			"Private memory is the anonymous RSS at that point; peak RSS also counts the pages of the binary. Both are the highest of the rounds.", *nodeRounds),
-		[]string{"pods", "direct calls", "agent", "ratio", "time a pod", "agent CPU a pod", "API server CPU a pod", "private memory", "peak RSS"}, rows)
+			"Private memory is the anonymous RSS at that point; peak RSS also counts the pages of the binary. "+
+			"Both are the highest of the rounds.", *nodeRounds),
+		[]string{
+			"pods", "direct calls", "agent", "ratio", "time a pod", "agent CPU a pod", "API server CPU a pod", "private memory", "peak RSS",
+		}, rows)
 }
 
 type nodeBench struct {
@@ -107,15 +119,21 @@ func newNodeBench(b *testing.B, volumes int) *nodeBench {
 			APIGroups: []string{"", storagev1.GroupName}, Verbs: []string{"get", "list", "watch"},
 			Resources: []string{"persistentvolumeclaims", "persistentvolumes", "volumeattachments"},
 		}}},
-		&rbacv1.ClusterRoleBinding{ObjectMeta: role, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, Subjects: []rbacv1.Subject{{Kind: "Group", Name: "system:nodes"}}},
-		&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: driver.Name}, Spec: storagev1.CSIDriverSpec{AttachRequired: ptr.To(false)}},
+		&rbacv1.ClusterRoleBinding{
+			ObjectMeta: role, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name},
+			Subjects: []rbacv1.Subject{{Kind: "Group", Name: "system:nodes"}},
+		},
+		&storagev1.CSIDriver{
+			ObjectMeta: metav1.ObjectMeta{Name: driver.Name}, Spec: storagev1.CSIDriverSpec{AttachRequired: ptr.To(false)},
+		},
 	} {
 		must.Do(n, n.cluster.Client.Create(b.Context(), object))
 	}
 
 	store, socket := filepath.Join(n.dir, "store"), filepath.Join(n.dir, "csi.sock")
 	b.Cleanup(func() { must.Do(n, driver.Release(store)) })
-	testenv.Start(b, testenv.Binary(b), "driver", "--csi-address", socket, "--store", store, "--node-name", nodeBenchName, "--mode", *nodeMode, "--reserve=0")
+	testenv.Start(b, testenv.Binary(b), "driver", "--csi-address", socket, "--store",
+		store, "--node-name", nodeBenchName, "--mode", *nodeMode, "--reserve=0")
 	n.driver = must.Value(csiclient.Connect(b.Context(), socket, csiclient.Options{}))
 	b.Cleanup(func() { must.Do(n, n.driver.Close()) })
 	n.capability = must.Value(n.driver.NodeCapability(csiclient.Use{}))
@@ -147,7 +165,9 @@ func (n *nodeBench) provision(i int) error {
 	})
 	claim := &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: n.ns, Name: name},
-		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: name, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size}},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			VolumeName: name, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
+		},
 	}
 	if err := errors.Join(err, n.cluster.Client.Create(ctx, claim)); err != nil {
 		return err
@@ -157,7 +177,9 @@ func (n *nodeBench) provision(i int) error {
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity: size, AccessModes: modes, ClaimRef: &corev1.ObjectReference{Namespace: n.ns, Name: name, UID: claim.UID},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver.Name, VolumeHandle: name}},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: driver.Name, VolumeHandle: name},
+			},
 		},
 	}))
 }
@@ -177,10 +199,14 @@ func (n *nodeBench) direct(first, count int) time.Duration {
 	start := time.Now()
 	n.each(count, count, func(i int) error {
 		id, staging, target := paths(i)
-		if _, err := n.driver.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{VolumeId: id, StagingTargetPath: staging, VolumeCapability: n.capability}); err != nil {
+		if _, err := n.driver.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
+			VolumeId: id, StagingTargetPath: staging, VolumeCapability: n.capability,
+		}); err != nil {
 			return err
 		}
-		_, err := n.driver.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{VolumeId: id, StagingTargetPath: staging, TargetPath: target, VolumeCapability: n.capability})
+		_, err := n.driver.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
+			VolumeId: id, StagingTargetPath: staging, TargetPath: target, VolumeCapability: n.capability,
+		})
 		return err
 	})
 	took := time.Since(start)
@@ -212,7 +238,9 @@ func (n *nodeBench) createPod(name string, volumes ...int) error {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: n.volume(i), VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: n.volume(i)},
 		}})
-		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: n.volume(i), MountPath: "/" + n.volume(i)})
+		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{
+			Name: n.volume(i), MountPath: "/" + n.volume(i),
+		})
 	}
 	return n.cluster.Client.Create(n.Context(), pod)
 }
@@ -267,7 +295,8 @@ func (n *nodeBench) burst(pods int) (round nodeRound) {
 	round.wall = time.Since(start)
 	testenv.Eventually(n.B, "every pod is Running", func() error {
 		var pending corev1.PodList
-		if err := n.cluster.Client.List(n.Context(), &pending, client.InNamespace(n.ns), client.MatchingFields{"status.phase": "Pending"}); err != nil || len(pending.Items) > 0 {
+		if err := n.cluster.Client.List(n.Context(), &pending, client.InNamespace(n.ns),
+			client.MatchingFields{"status.phase": "Pending"}); err != nil || len(pending.Items) > 0 {
 			return fmt.Errorf("%d are not: %w", len(pending.Items), err)
 		}
 		return nil

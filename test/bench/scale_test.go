@@ -38,7 +38,8 @@ func BenchmarkScale(b *testing.B) {
 		for i, ours := range measured[pairs][stowageBind] {
 			row := []string{fmt.Sprint(pairs), ours.name, "-", ours.text, "-", "-"}
 			if theirs := measured[pairs][limitLifted]; theirs != nil {
-				if row[2] = theirs[i].text; theirs[i].value > 0 {
+				row[2] = theirs[i].text
+				if theirs[i].value > 0 {
 					row[4] = ratio(ours.value, theirs[i].value)
 				}
 			}
@@ -124,7 +125,8 @@ func (a *arena) seedCluster(pairs, nodeCount, podCount int) {
 			yield(va)
 			for j := i; j < podCount; j += pairs {
 				p := pod.DeepCopy()
-				p.Name, p.UID, p.Spec.NodeName, p.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = fmt.Sprint("app-", j), "", n.Name, c.Name
+				p.Name, p.UID, p.Spec.NodeName = fmt.Sprint("app-", j), "", n.Name
+				p.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = c.Name
 				yield(p)
 			}
 		}
@@ -152,7 +154,9 @@ func (a *arena) modelNode() *corev1.Node {
 	a.model(node, func() {
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		for i := range 20 {
-			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("images.example.com/app-%d@sha256:%064d", i, i)}})
+			node.Status.Images = append(node.Status.Images, corev1.ContainerImage{
+				Names: []string{fmt.Sprintf("images.example.com/app-%d@sha256:%064d", i, i)},
+			})
 		}
 	})
 	return node
@@ -160,24 +164,41 @@ func (a *arena) modelNode() *corev1.Node {
 
 func (a *arena) modelPod() *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "model", Labels: map[string]string{"app": "database", "tier": "storage"}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceDefault, Name: "model", Labels: map[string]string{"app": "database", "tier": "storage"},
+		},
 		Spec: corev1.PodSpec{
 			NodeName: "model",
-			Volumes:  []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "model"}}}},
+			Volumes: []corev1.Volume{
+				{
+					Name:         "data",
+					VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "model"}},
+				},
+			},
 			Containers: []corev1.Container{{
 				Name: "database", Image: "images.example.com/database:1",
-				Env:          []corev1.EnvVar{{Name: "DATA_DIRECTORY", Value: "/data"}},
-				Resources:    corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1Gi")}},
+				Env: []corev1.EnvVar{{Name: "DATA_DIRECTORY", Value: "/data"}},
+				Resources: corev1.ResourceRequirements{
+					Requests: corev1.ResourceList{
+						corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1Gi"),
+					},
+				},
 				VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}},
 			}},
 		},
 	}
 	a.model(pod, func() {
 		pod.Status.Phase = corev1.PodRunning
-		for _, condition := range []corev1.PodConditionType{corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
-			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
+		for _, condition := range []corev1.PodConditionType{
+			corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady,
+		} {
+			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{
+				Type: condition, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
+			})
 		}
-		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "database", Ready: true, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}}}
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+			{Name: "database", Ready: true, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}},
+		}
 	})
 	return pod
 }

@@ -85,8 +85,10 @@ func tripSharing(t *testing.T, user *tenant, v *volume) {
 func tripLeaks(t *testing.T, w *world, n *node) {
 	must.Do(t, os.Mkdir(filepath.Join(n.store, "scratch", "draft"), 0o700))
 	must.Do(t, w.Client.Create(t.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "journal", Labels: map[string]string{journalLabel: "other"}},
-		Data:       map[string]string{"order": "{}"},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceDefault, Name: "journal", Labels: map[string]string{journalLabel: "other"},
+		},
+		Data: map[string]string{"order": "{}"},
 	}))
 	control, err := os.Open("/dev/loop-control")
 	must.Do(t, err)
@@ -97,9 +99,12 @@ func tripLeaks(t *testing.T, w *world, n *node) {
 		return unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, number)
 	})
 	leaks := w.leaks(t.Context())
-	testenv.Eventually(t, "the loop device to go", func() error { return unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number) })
+	testenv.Eventually(t, "the loop device to go", func() error {
+		return unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number)
+	})
 	must.Do(t, mentions(leaks,
-		"Pod claim-0 is left", "PersistentVolumeClaim claim-0 is left", "PersistentVolume pvc-", "VolumeSnapshot snapshot-", "VolumeSnapshotContent ",
+		"Pod claim-0 is left", "PersistentVolumeClaim claim-0 is left", "PersistentVolume pvc-", "VolumeSnapshot snapshot-",
+		"VolumeSnapshotContent ",
 		"orders are open", "store/volumes holds", "store/snapshots holds", "store/scratch holds",
 		"state/pods holds", "state/records holds", "state/staging holds", "state/volumes holds", "the agent of "+n.name,
 		" is mounted", " has the file ", fmt.Sprintf("loop%d is left with no file", number)))

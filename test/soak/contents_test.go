@@ -35,7 +35,8 @@ func (t *tenant) use(ctx context.Context, v *volume, action func(path string, fi
 	var path string
 	err := until(ctx, "the mount of "+v.pod.Name+" on "+v.node.name, func(ctx context.Context) (err error) {
 		v.node.power.RLock()
-		if path, err = testhost.Mounted(ctx, v.node.stateDir, v.pod); err != nil {
+		path, err = testhost.Mounted(ctx, v.node.stateDir, v.pod)
+		if err != nil {
 			v.node.power.RUnlock()
 		}
 		return err

@@ -45,7 +45,8 @@ func (w *world) inflictFaults(ctx context.Context, t *testing.T, length time.Dur
 		if dealt%len(deck) == 0 {
 			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
-		if about(2 * time.Second); ctx.Err() != nil {
+		about(2 * time.Second)
+		if ctx.Err() != nil {
 			return
 		}
 		next := deck[dealt%len(deck)]

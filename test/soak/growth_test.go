@@ -29,7 +29,8 @@ func (w *world) footprints() (map[string]footprint, error) {
 		f := all[p.role]
 		// The collector's goal is twice the live heap, without the garbage since its last run.
 		for name, into := range map[string]*float64{
-			"go_goroutines": &f.goroutines, "process_open_fds": &f.files, "go_memstats_next_gc_bytes": &f.heapGoal, "process_start_time_seconds": &f.started,
+			"go_goroutines": &f.goroutines, "process_open_fds": &f.files, "go_memstats_next_gc_bytes": &f.heapGoal,
+			"process_start_time_seconds": &f.started,
 		} {
 			if metrics[name] == nil {
 				return nil, fmt.Errorf("%s has no metric %s", p, name)
@@ -78,7 +79,8 @@ func (w *world) requireFlat(t *testing.T, before map[string]footprint) {
 		// The start is worked out from the time of the boot, which can move by a second.
 		if is.started > was.started+1 {
 			// On a busy machine a leader may lose its lease, and then it must exit.
-			if t.Logf("%s: it started again, so its growth was not measured", role); role != "controller" {
+			t.Logf("%s: it started again, so its growth was not measured", role)
+			if role != "controller" {
 				t.Fail()
 			}
 			continue

@@ -58,7 +58,10 @@ func (w *world) objectsLeft(ctx context.Context) (found []error) {
 const journalLabel = "stowage.local/orders-of"
 
 func (n *node) left(ctx context.Context) (found []error) {
-	for top, names := range map[string][]string{n.store: {"volumes", "snapshots", "scratch"}, n.stateDir: {"pods", "records", "staging", "volumes"}} {
+	for top, names := range map[string][]string{
+		n.store:    {"volumes", "snapshots", "scratch"},
+		n.stateDir: {"pods", "records", "staging", "volumes"},
+	} {
 		for _, name := range names {
 			if entries, err := os.ReadDir(filepath.Join(top, name)); err != nil || len(entries) > 0 {
 				found = append(found, errors.Join(err, fmt.Errorf("%s/%s holds %v", top, name, entries)))

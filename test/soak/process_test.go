@@ -58,7 +58,8 @@ func supervise(t *testing.T, w *world, role, place string, args ...string) *proc
 			}
 			p.judgeExit(t, w)
 			p.keepOutput(t)
-			if sleep(ctx, 300*time.Millisecond); ctx.Err() != nil {
+			sleep(ctx, 300*time.Millisecond)
+			if ctx.Err() != nil {
 				return
 			}
 			if err := start(); err != nil {

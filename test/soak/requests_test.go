@@ -114,7 +114,8 @@ func (t *tenant) awaitBinding(ctx context.Context, claim *corev1.PersistentVolum
 	if err := t.await(ctx, bound, "be read", func() bool { return true }); err != nil {
 		return nil, err
 	}
-	if owner, _ := t.owners.LoadOrStore(bound.Spec.CSI.VolumeHandle, claim.UID); owner != claim.UID || bound.Spec.ClaimRef.UID != claim.UID {
+	owner, _ := t.owners.LoadOrStore(bound.Spec.CSI.VolumeHandle, claim.UID)
+	if owner != claim.UID || bound.Spec.ClaimRef.UID != claim.UID {
 		return nil, fmt.Errorf("volume %s of claim %s is shared with %s or %s", bound.Name, claim.UID, owner, bound.Spec.ClaimRef.UID)
 	}
 	return t.nodes[bound.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values[0]], nil

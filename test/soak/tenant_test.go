@@ -102,12 +102,14 @@ func (t *tenant) choose() (string, func(context.Context) error) {
 
 func (t *tenant) leave(ctx context.Context) (err error) {
 	for err == nil && len(t.snapshots) > 0 {
-		if err = t.restore(ctx); err == nil {
+		err = t.restore(ctx)
+		if err == nil {
 			err = t.dropSnapshot(ctx)
 		}
 	}
 	for err == nil && len(t.volumes) > 0 {
-		if err = t.replacePod(ctx, t.volumes[0]); err == nil {
+		err = t.replacePod(ctx, t.volumes[0])
+		if err == nil {
 			err = t.discard(ctx, t.volumes[0])
 		}
 	}
@@ -125,7 +127,8 @@ func (t *tenant) newClaim(c contents, source *corev1.TypedLocalObjectReference) 
 			continue
 		}
 		claim := testhost.Claim(t.namespace, name, c.class.name, c.size)
-		if claim.Spec.DataSource = source; c.class.block {
+		claim.Spec.DataSource = source
+		if c.class.block {
 			claim.Spec.VolumeMode = ptr.To(corev1.PersistentVolumeBlock)
 		}
 		return claim
@@ -157,7 +160,8 @@ func (t *tenant) open(ctx context.Context, c contents, source *corev1.TypedLocal
 	if err := t.create(ctx, v.claim); err != nil {
 		return err
 	}
-	if v.node, err = t.awaitBinding(ctx, v.claim); err != nil {
+	v.node, err = t.awaitBinding(ctx, v.claim)
+	if err != nil {
 		return err
 	}
 	t.volumes = append(t.volumes, v)

@@ -56,7 +56,10 @@ type class struct {
 
 func newWorld(t *testing.T) *world {
 	testenv.Binary(t)
-	w := &world{Cluster: testcluster.Start(t, testcluster.Options{}), dir: t.TempDir(), nodes: map[string]*node{}, counts: counts{of: map[string]int{}}}
+	w := &world{
+		Cluster: testcluster.Start(t, testcluster.Options{}), dir: t.TempDir(), nodes: map[string]*node{},
+		counts: counts{of: map[string]int{}},
+	}
 	w.earlierDevices = loopDevices()
 	w.install(t)
 	w.network.counts = &w.counts
@@ -74,7 +77,9 @@ func newWorld(t *testing.T) *world {
 		n.processes = []*process{
 			supervise(t, w, "driver", name, append([]string{"driver", "--mode=loop", "--store=" + n.store, "--reserve=0"}, at...)...),
 			supervise(t, w, "agent", name, append([]string{"node", kubeconfig, "--state-dir=" + n.stateDir}, at...)...),
-			supervise(t, w, "driver's controller", name, append([]string{"controller", kubeconfig, "--controllers=", "--leader-elect=false", "--enable-capacity"}, at...)...),
+			supervise(t, w, "driver's controller", name, append([]string{
+				"controller", kubeconfig, "--controllers=", "--leader-elect=false", "--enable-capacity",
+			}, at...)...),
 		}
 		w.nodes[name], w.processes = n, append(w.processes, n.processes...)
 	}

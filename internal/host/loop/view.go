@@ -36,7 +36,8 @@ func OpenView(name, path string) (view Device, err error) {
 		if err := errors.Join(err, unix.Fstat(fd, &stat)); err != nil {
 			return err
 		}
-		if view, err = add(name); err != nil {
+		view, err = add(name)
+		if err != nil {
 			return err
 		}
 		config := unix.LoopConfig{Fd: uint32(fd), Size: sectorSize}

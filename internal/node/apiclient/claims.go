@@ -60,7 +60,8 @@ func (c *Client) Expand(ctx context.Context, want *podvolumes.Want, grow func(by
 	if failure == nil {
 		_, err := c.patchClaim(ctx, claim, func(next *corev1.PersistentVolumeClaim) { expansion.MarkFinished(next, plan.Size) })
 		if err == nil {
-			c.events.Eventf(claim, corev1.EventTypeNormal, "FileSystemResizeSuccessful", "node %s grew the volume to %s", c.node.Name, &plan.Size)
+			c.events.Eventf(claim, corev1.EventTypeNormal, "FileSystemResizeSuccessful", "node %s grew the volume to %s",
+				c.node.Name, &plan.Size)
 		}
 		return err
 	}
@@ -80,7 +81,9 @@ func (c *Client) Expand(ctx context.Context, want *podvolumes.Want, grow func(by
 }
 
 // patchClaim changes a claim's status, provided that the claim is still as seen.
-func (c *Client) patchClaim(ctx context.Context, seen *corev1.PersistentVolumeClaim, change func(*corev1.PersistentVolumeClaim)) (saved *corev1.PersistentVolumeClaim, err error) {
+func (c *Client) patchClaim(
+	ctx context.Context, seen *corev1.PersistentVolumeClaim, change func(*corev1.PersistentVolumeClaim),
+) (saved *corev1.PersistentVolumeClaim, err error) {
 	next := seen.DeepCopy()
 	change(next)
 	patch, err := diff(
@@ -90,7 +93,8 @@ func (c *Client) patchClaim(ctx context.Context, seen *corev1.PersistentVolumeCl
 		return nil, err
 	}
 	err = request(ctx, c.reads, func(ctx context.Context) (err error) {
-		saved, err = c.api.CoreV1().PersistentVolumeClaims(seen.Namespace).Patch(ctx, seen.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+		claims := c.api.CoreV1().PersistentVolumeClaims(seen.Namespace)
+		saved, err = claims.Patch(ctx, seen.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 		return err
 	})
 	switch {

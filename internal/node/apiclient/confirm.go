@@ -75,7 +75,9 @@ func (c *Client) Confirm(ctx context.Context, want *podvolumes.Want) error {
 
 // listedSince returns the claim from a list that began after asked, which is as fresh as a get would
 // be. It returns nil if no list is worth making, or the claim is not in it.
-func (c *Client) listedSince(ctx context.Context, queue *claimQueue, asked time.Time, want *podvolumes.Want) (*corev1.PersistentVolumeClaim, error) {
+func (c *Client) listedSince(
+	ctx context.Context, queue *claimQueue, asked time.Time, want *podvolumes.Want,
+) (*corev1.PersistentVolumeClaim, error) {
 	queue.mu.Lock()
 	defer queue.mu.Unlock()
 	if !queue.listed.After(asked) {

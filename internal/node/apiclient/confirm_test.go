@@ -30,7 +30,9 @@ func TestABurstOfClaimsSharesOneListThatNoLaterReadUses(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace(t), Name: "data"},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Mi")}},
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Mi")},
+			},
 		},
 	}
 	must(cluster.Client.Create(t.Context(), claim))
@@ -67,7 +69,8 @@ func TestABurstOfClaimsSharesOneListThatNoLaterReadUses(t *testing.T) {
 	for range readsAtOnce {
 		<-c.reads
 	}
-	if burst.Wait(); requests.Load() != 1 {
+	burst.Wait()
+	if requests.Load() != 1 {
 		t.Errorf("the burst made %d requests", requests.Load())
 	}
 

@@ -37,7 +37,9 @@ func (c *Client) writeCSINode(ctx context.Context, node *corev1.Node, connected 
 	csiNodes := c.api.StorageV1().CSINodes()
 	stored, err := csiNodes.Get(ctx, node.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		stored, err = csiNodes.Create(ctx, &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: c.ownedByNode()}}, metav1.CreateOptions{})
+		stored, err = csiNodes.Create(ctx, &storagev1.CSINode{
+			ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: c.ownedByNode()},
+		}, metav1.CreateOptions{})
 	}
 	if err != nil {
 		return fmt.Errorf("read its CSINode: %w", err)
@@ -59,7 +61,8 @@ func (c *Client) writeCSINode(ctx context.Context, node *corev1.Node, connected 
 		if equality.Semantic.DeepEqual(stored, next) {
 			return nil
 		}
-		if stored, err = csiNodes.Update(ctx, next, metav1.UpdateOptions{}); err != nil {
+		stored, err = csiNodes.Update(ctx, next, metav1.UpdateOptions{})
+		if err != nil {
 			return fmt.Errorf("update its CSINode: %w", err)
 		}
 	}

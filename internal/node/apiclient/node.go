@@ -90,8 +90,9 @@ func (c *Client) writeNode(ctx context.Context) error {
 		return err
 	}
 	if info := node.Status.NodeInfo; info.KubeletVersion != "" && info.ContainerRuntimeVersion != runtimeName {
+		const advice = "choose another --node-name, or delete the Node if that kubelet is gone for good"
 		select {
-		case c.foreign <- fmt.Errorf("node %s belongs to a kubelet (%s): choose another --node-name, or delete the Node if that kubelet is gone for good", node.Name, info.KubeletVersion):
+		case c.foreign <- fmt.Errorf("node %s belongs to a kubelet (%s): %s", node.Name, info.KubeletVersion, advice):
 		default:
 		}
 		return nil

@@ -48,7 +48,9 @@ func (c *Client) Report(ctx context.Context, pod *corev1.Pod, progress podvolume
 	}
 	if err == nil && podvolumes.Removable(pod, progress) {
 		err = request(ctx, c.writes, func(ctx context.Context) error {
-			return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+			return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{
+				GracePeriodSeconds: ptr.To[int64](0), Preconditions: metav1.NewUIDPreconditions(string(pod.UID)),
+			})
 		})
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
@@ -66,6 +68,8 @@ func statusPatch(pod *corev1.Pod, status *corev1.PodStatus) ([]byte, error) {
 		Status   corev1.PodStatus  `json:"status"`
 	}{
 		metav1.ObjectMeta{ResourceVersion: pod.ResourceVersion},
-		corev1.PodStatus{Phase: status.Phase, StartTime: status.StartTime, Conditions: changed, ContainerStatuses: status.ContainerStatuses},
+		corev1.PodStatus{
+			Phase: status.Phase, StartTime: status.StartTime, Conditions: changed, ContainerStatuses: status.ContainerStatuses,
+		},
 	})
 }

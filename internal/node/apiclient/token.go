@@ -61,7 +61,8 @@ func (c *Client) renewToken(ctx context.Context, s subject, account string, spec
 	for {
 		var issued *authenticationv1.TokenRequest
 		err := request(ctx, c.reads, func(ctx context.Context) (err error) {
-			issued, err = c.api.CoreV1().ServiceAccounts(s.namespace).CreateToken(ctx, account, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
+			accounts := c.api.CoreV1().ServiceAccounts(s.namespace)
+			issued, err = accounts.CreateToken(ctx, account, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
 			return err
 		})
 		pause := retry

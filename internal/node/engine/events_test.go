@@ -61,7 +61,9 @@ func (m *model) uid(name string) types.UID {
 }
 
 func (m *model) createPod(name string) {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, UID: m.uid(name)}, Spec: corev1.PodSpec{Containers: []corev1.Container{{}}}}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name, UID: m.uid(name)}, Spec: corev1.PodSpec{Containers: []corev1.Container{{}}},
+	}
 	var uses []string
 	for i := range m.random.IntN(4) {
 		volume, use := corev1.Volume{Name: fmt.Sprint("v", i)}, "config"

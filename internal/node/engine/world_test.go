@@ -81,7 +81,8 @@ func (w *world) PreparePod(pod types.UID, _ podvolumes.Access) error {
 func (w *world) NamePod(pod types.UID, _, name string) error {
 	taken := false
 	err := w.around("name", func() {
-		if taken = w.names[name] != "" && w.names[name] != pod; !taken {
+		taken = w.names[name] != "" && w.names[name] != pod
+		if !taken {
 			w.names[name] = pod
 		}
 	})
@@ -152,7 +153,8 @@ func (w *world) Publish(_ context.Context, want *podvolumes.Want) error {
 		w.require(!want.Stages() || w.staged[want.Volume], "%s was published without being staged", want.Handle)
 		for other, m := range w.published {
 			w.require(other != at || m.Same(want.Mount), "%v was published over another volume", at)
-			w.require(!want.Exclusive || m.Volume != want.Volume || m.Pod == want.Pod, "%s was shared by %s and %s", m.Handle, m.Pod, want.Pod)
+			w.require(!want.Exclusive || m.Volume != want.Volume || m.Pod == want.Pod,
+				"%s was shared by %s and %s", m.Handle, m.Pod, want.Pod)
 		}
 		w.published[at], w.content[at] = want.Mount, want.Content
 	})
@@ -215,7 +217,8 @@ func (w *world) Confirm(_ context.Context, want *podvolumes.Want) error {
 func (w *world) Report(_ context.Context, pod *corev1.Pod, progress podvolumes.Progress) error {
 	return w.around("report", func() {
 		w.progress[pod.UID] = progress
-		if stored := w.pods[pod.Name]; progress == podvolumes.Released && pod.DeletionTimestamp != nil && stored != nil && stored.UID == pod.UID {
+		stored := w.pods[pod.Name]
+		if progress == podvolumes.Released && pod.DeletionTimestamp != nil && stored != nil && stored.UID == pod.UID {
 			w.require(!w.has(pod.UID) && !w.directories[pod.UID], "%s was removed from the cluster before it left the node", pod.UID)
 			w.removed(stored)
 		}

@@ -75,7 +75,8 @@ func (h *Host) publishSubPath(m podvolumes.Mount, sub podvolumes.SubPath) error 
 	source, err := inside.open()
 	if errors.Is(err, fs.ErrNotExist) && !m.Kind.HoldsFiles() {
 		var volume fs.FileInfo
-		if volume, err = os.Stat(inside.top); err != nil {
+		volume, err = os.Stat(inside.top)
+		if err != nil {
 			return err
 		}
 		if err := inside.makeDirectories(volume.Mode() & (fs.ModePerm | fs.ModeSetgid | fs.ModeSticky)); err != nil {

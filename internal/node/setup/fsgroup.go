@@ -61,7 +61,8 @@ func giveTree(root *os.Root, gid int) error {
 	for _, entry := range entries {
 		if entry.IsDir() {
 			var child *os.Root
-			if child, err = root.OpenRoot(entry.Name()); err == nil {
+			child, err = root.OpenRoot(entry.Name())
+			if err == nil {
 				err = errors.Join(giveTree(child, gid), child.Close())
 			}
 		} else {

@@ -103,6 +103,7 @@ func parseRecord(text []byte, named podvolumes.Mount) (podvolumes.Mount, error) 
 	if err := json.Unmarshal(text, &r); err != nil {
 		return named, err
 	}
+	otherKinds := []podvolumes.Kind{podvolumes.CSI, podvolumes.HostPath, podvolumes.Local, podvolumes.EmptyDir}
 	badName := func(name string) bool { return len(validation.IsDNS1123Subdomain(name)) > 0 }
 	switch {
 	case r.Version != Version:
@@ -115,7 +116,7 @@ func parseRecord(text []byte, named podvolumes.Mount) (podvolumes.Mount, error) 
 		return named, errors.New("a container's name is invalid")
 	case r.Kind == podvolumes.CSI && (r.Driver == "" || r.Handle == ""):
 		return named, errors.New("the driver or the volume handle is missing")
-	case !r.Kind.HoldsFiles() && !slices.Contains([]podvolumes.Kind{podvolumes.CSI, podvolumes.HostPath, podvolumes.Local, podvolumes.EmptyDir}, r.Kind):
+	case !r.Kind.HoldsFiles() && !slices.Contains(otherKinds, r.Kind):
 		return named, fmt.Errorf("the kind %q is unknown", r.Kind)
 	}
 	return r.Mount, nil

@@ -66,7 +66,8 @@ func Open(path, node string) (*Dir, error) {
 }
 
 func (d *Dir) open(path, node string) (err error) {
-	if path, err = filepath.Abs(path); err != nil {
+	path, err = filepath.Abs(path)
+	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(path), passable); err != nil {
@@ -76,10 +77,12 @@ func (d *Dir) open(path, node string) (err error) {
 		return err
 	}
 	// The kernel lists mounts by their real paths.
-	if d.root, err = filepath.EvalSymlinks(path); err != nil {
+	d.root, err = filepath.EvalSymlinks(path)
+	if err != nil {
 		return err
 	}
-	if d.lock, err = os.Open(d.root); err != nil {
+	d.lock, err = os.Open(d.root)
+	if err != nil {
 		return err
 	}
 	if err := unix.Flock(int(d.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
@@ -90,7 +93,9 @@ func (d *Dir) open(path, node string) (err error) {
 	if err := d.checkHeader(node); err != nil {
 		return err
 	}
-	for name, mode := range map[string]fs.FileMode{"pods": passable, "volumes": passable, "records": 0o700, "staging": 0o700, "manifests": 0o700} {
+	for name, mode := range map[string]fs.FileMode{
+		"pods": passable, "volumes": passable, "records": 0o700, "staging": 0o700, "manifests": 0o700,
+	} {
 		if err := mkdir(d.path(name), mode); err != nil {
 			return err
 		}
@@ -108,7 +113,8 @@ func (d *Dir) checkHeader(node string) error {
 		if _, noRecords := os.Lstat(d.path("records")); noPods == nil && noRecords != nil {
 			return errors.New("it holds another program's pods directory")
 		}
-		if text, err = json.Marshal(header{Version, node}); err != nil {
+		text, err = json.Marshal(header{Version, node})
+		if err != nil {
 			return err
 		}
 		return d.write(file, text)
@@ -123,7 +129,8 @@ func matchHeader(file string, text []byte, node string) error {
 	var h header
 	switch err := json.Unmarshal(text, &h); {
 	case err != nil:
-		return fmt.Errorf("%s is damaged (%w): nothing was changed; if this is the directory of node %s, remove that file and start again", file, err, node)
+		return fmt.Errorf("%s is damaged (%w): nothing was changed; "+
+			"if this is the directory of node %s, remove that file and start again", file, err, node)
 	case h.Version != Version:
 		return fmt.Errorf("it has format version %d, and this program knows only version %d", h.Version, Version)
 	case h.Node != node:

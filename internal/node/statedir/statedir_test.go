@@ -116,7 +116,8 @@ func FuzzOnlyThisNodesHeaderIsAccepted(f *testing.F) {
 	f.Add([]byte(`{"version":1,"node":"a"}`), "a")
 	f.Add([]byte(`null`), "")
 	f.Fuzz(func(t *testing.T, text []byte, node string) {
-		if matchHeader("state.json", text, node) == nil && (matchHeader("state.json", text, node+"x") == nil || !json.Valid(text) || !strings.Contains(string(text), "1")) {
+		if matchHeader("state.json", text, node) == nil &&
+			(matchHeader("state.json", text, node+"x") == nil || !json.Valid(text) || !strings.Contains(string(text), "1")) {
 			t.Errorf("accepted %q for node %q", text, node)
 		}
 	})

@@ -123,7 +123,8 @@ func (s *Source) restore() error {
 // scan reads the directory, and returns when to do so again without an event, or zero.
 func (s *Source) scan(now time.Time, watchErr error) (again time.Duration) {
 	entries, err := os.ReadDir(s.Directory)
-	if err = errors.Join(err, watchErr); err != nil {
+	err = errors.Join(err, watchErr)
+	if err != nil {
 		s.setProblems([]string{fmt.Sprintf("read the manifest directory, whose pods are kept: %v", err)})
 		return retry
 	}
@@ -207,7 +208,8 @@ func (s *Source) publish() (problems []string) {
 					if s.pods[pod.UID].file != name || rival.file == name {
 						winner = rival
 					}
-					problems = append(problems, fmt.Sprintf("pod %s/%s is defined twice, in %s and %s: the one in %s is used", pod.Namespace, pod.Name, rival.file, name, winner.file))
+					problems = append(problems, fmt.Sprintf("pod %s/%s is defined twice, in %s and %s: the one in %s is used",
+						pod.Namespace, pod.Name, rival.file, name, winner.file))
 				}
 			}
 			next[pod.UID] = winner

@@ -167,7 +167,8 @@ func TestTheDirectoryIsNotReadWhileAPodIsUnknown(t *testing.T) {
 	if f.read {
 		t.Error("with both a manifest and its copy damaged, teardown was allowed")
 	}
-	if f.save("web.yaml", sample); !f.read {
+	f.save("web.yaml", sample)
+	if !f.read {
 		t.Error("a mended manifest did not end the wait")
 	}
 }

@@ -48,7 +48,8 @@ func (r Resolver) claim(want *Want, source *corev1.Volume, have *Have) error {
 	want.ClaimUID, want.PersistentVolume, want.Capacity = claim.UID, volume.Name, capacity.String()
 	want.Exclusive = Exclusive(claim, volume)
 	if want.Exclusive && r.Static {
-		return fmt.Errorf("claim %s is ReadWriteOncePod, and the scheduler cannot keep other pods from a claim that a static pod uses", claim.Name)
+		return fmt.Errorf("claim %s is ReadWriteOncePod, and the scheduler cannot keep other pods from a claim that a static pod uses",
+			claim.Name)
 	}
 	if gid, err := strconv.ParseUint(volume.Annotations[gidAnnotation], 10, 31); err == nil {
 		want.Group = ptr.To(int64(gid))

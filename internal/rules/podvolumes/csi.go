@@ -17,13 +17,15 @@ func (r Resolver) persistentCSI(want *Want, volume *corev1.PersistentVolume) err
 	want.Volume = IDOf(string(want.UniqueName()))
 	want.FSType, want.Attributes = source.FSType, source.VolumeAttributes
 	want.AccessModes, want.MountOptions = volume.Spec.AccessModes, volume.Spec.MountOptions
-	want.StageSecret, want.PublishSecret, want.ExpandSecret = source.NodeStageSecretRef, source.NodePublishSecretRef, source.NodeExpandSecretRef
+	want.StageSecret, want.PublishSecret = source.NodeStageSecretRef, source.NodePublishSecretRef
+	want.ExpandSecret = source.NodeExpandSecretRef
 
 	driver, err := r.driver(want, storagev1.VolumeLifecyclePersistent)
 	if err != nil {
 		return err
 	}
-	if want.Attached = ptr.Deref(driver.AttachRequired, true); want.Attached {
+	want.Attached = ptr.Deref(driver.AttachRequired, true)
+	if want.Attached {
 		return r.attachment(want)
 	}
 	return nil

@@ -64,11 +64,13 @@ func (r Resolver) resolve(use Use, have *Have) (want *Want, err error) {
 		want.FSGroup = security.FSGroup
 		want.OnRootMismatch = ptr.Deref(security.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch
 	}
-	if want.SubPaths, err = use.subPaths(pod); err != nil {
+	want.SubPaths, err = use.subPaths(pod)
+	if err != nil {
 		return want, err
 	}
 	if r.Static {
-		if want.Edition, err = edition(use, want); err != nil {
+		want.Edition, err = edition(use, want)
+		if err != nil {
 			return want, err
 		}
 	}

@@ -48,7 +48,8 @@ func (o *objects) Token(*corev1.Pod, *corev1.ServiceAccountTokenProjection) (str
 
 func resolver(t *testing.T, volume string) (Resolver, *objects) {
 	o := &objects{
-		claim: decode[corev1.PersistentVolumeClaim](t, `{metadata: {name: data, uid: one}, spec: {volumeName: pv}, status: {phase: Bound, capacity: {storage: 1Gi}}}`),
+		claim: decode[corev1.PersistentVolumeClaim](t, `{metadata: {name: data, uid: one}, spec: {volumeName: pv},
+			status: {phase: Bound, capacity: {storage: 1Gi}}}`),
 		volume: decode[corev1.PersistentVolume](t, `{metadata: {name: pv}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
 			claimRef: {name: data, uid: one}, csi: {driver: disk.example.com, volumeHandle: h, fsType: ext4}}}`),
 		driver:    &storagev1.CSIDriver{Spec: storagev1.CSIDriverSpec{AttachRequired: ptr.To(false)}},
@@ -56,7 +57,8 @@ func resolver(t *testing.T, volume string) (Resolver, *objects) {
 		node:      decode[corev1.Node](t, `status: {allocatable: {cpu: "4"}}`),
 	}
 	pod := decode[corev1.Pod](t, `{metadata: {name: app, uid: pod, labels: {b: "x\ny", a: z}}, spec: {securityContext: {fsGroup: 7},
-		containers: [{name: app, resources: {requests: {cpu: 250m, memory: 1500Ki}}, volumeMounts: [{name: v, mountPath: /v}]}], volumes: [{name: v, `+volume+`}]}}`)
+		containers: [{name: app, resources: {requests: {cpu: 250m, memory: 1500Ki}}, volumeMounts: [{name: v, mountPath: /v}]}],
+		volumes: [{name: v, `+volume+`}]}}`)
 	return Resolver{Pod: pod, Objects: o}, o
 }
 
@@ -140,7 +142,8 @@ func TestADriverWithNoObjectNeedsAttachment(t *testing.T) {
 	} {
 		r, o := resolver(t, aClaim)
 		o.driver, o.attachment = nil, decode[storagev1.VolumeAttachment](t, attachment)
-		if want, err := resolve(r, nil); err != nil || !want.Attached || !strings.Contains(want.Blocked, blocked) || (want.Blocked == "") != (blocked == "") {
+		want, err := resolve(r, nil)
+		if err != nil || !want.Attached || !strings.Contains(want.Blocked, blocked) || (want.Blocked == "") != (blocked == "") {
 			t.Errorf("%s: got %+v, %v", attachment, want, err)
 		}
 	}
@@ -160,7 +163,8 @@ func TestProjectedFiles(t *testing.T) {
 	r, _ := resolver(t, `projected: {defaultMode: 0400, sources: [{configMap: {name: c}},
 		{configMap: {name: c, optional: true, items: [{key: a, path: x/./y, mode: 0755}, {key: absent, path: z}]}},
 		{serviceAccountToken: {path: token}},
-		{downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}, {path: one, fieldRef: {fieldPath: "metadata.labels['a']"}},
+		{downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}},
+			{path: one, fieldRef: {fieldPath: "metadata.labels['a']"}},
 			{path: cpu, resourceFieldRef: {containerName: app, resource: requests.cpu}},
 			{path: milli, resourceFieldRef: {containerName: app, resource: limits.cpu, divisor: 1m}},
 			{path: memory, resourceFieldRef: {containerName: app, resource: requests.memory, divisor: 1Mi}}]}}]}`)
@@ -212,7 +216,10 @@ func FuzzSubPathStaysInside(f *testing.F) {
 		r, _ := resolver(t, `emptyDir: {}`)
 		container := &r.Pod.Spec.Containers[0]
 		container.VolumeMounts[0].SubPathExpr = expression
-		container.Env = []corev1.EnvVar{{Name: "B", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}, {Name: "A", Value: value}}
+		container.Env = []corev1.EnvVar{
+			{Name: "B", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}},
+			{Name: "A", Value: value},
+		}
 		if want, err := resolve(r, nil); err == nil && expression != "" {
 			if joined := path.Join("/volume", want.SubPaths[0].Path); !strings.HasPrefix(joined+"/", "/volume/") {
 				t.Errorf("the subPath leads to %s", joined)
@@ -228,7 +235,10 @@ func FuzzAFileStaysInsideItsVolume(f *testing.F) {
 		r, _ := resolver(t, `downwardAPI: {}`)
 		r.Pod.Spec.Volumes[0].DownwardAPI.Items = []corev1.DownwardAPIVolumeFile{
 			{Path: name, FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}},
-			{Path: "amount", ResourceFieldRef: &corev1.ResourceFieldSelector{ContainerName: r.Pod.Spec.Containers[0].Name, Resource: resource}},
+			{
+				Path:             "amount",
+				ResourceFieldRef: &corev1.ResourceFieldSelector{ContainerName: r.Pod.Spec.Containers[0].Name, Resource: resource},
+			},
 		}
 		want, err := resolve(r, nil)
 		if err != nil {

@@ -67,7 +67,8 @@ func Main(m *testing.M) {
 	}
 	// An example may need a cluster too, and cannot skip itself.
 	flag.Parse()
-	if skip := flag.Lookup("test.skip").Value; testing.Short() && skip.String() == "" {
+	skip := flag.Lookup("test.skip").Value
+	if testing.Short() && skip.String() == "" {
 		_ = skip.Set("^Example")
 	}
 	code := m.Run()
@@ -177,7 +178,9 @@ func (c *Cluster) RestartEtcd(tb testing.TB) {
 // Compact drops all of etcd's history.
 func (c *Cluster) Compact(tb testing.TB) {
 	tb.Helper()
-	_, err := c.etcd.Server.Compact(context.Background(), &etcdserverpb.CompactionRequest{Revision: c.etcd.Server.KV().Rev(), Physical: true})
+	_, err := c.etcd.Server.Compact(context.Background(), &etcdserverpb.CompactionRequest{
+		Revision: c.etcd.Server.KV().Rev(), Physical: true,
+	})
 	if !errors.Is(err, mvcc.ErrCompacted) {
 		must.Do(tb, err)
 	}
@@ -195,7 +198,8 @@ func (c *Cluster) Namespace(tb testing.TB) string {
 // ends. Pass --controllers to run only those that the test needs.
 func (c *Cluster) StartControllerManager(tb testing.TB, args ...string) *testenv.Process {
 	tb.Helper()
-	return testenv.Start(tb, testenv.Program(tb, "kube-controller-manager"), append(c.layout.ControllerManagerArgs(c.Kubeconfig), args...)...)
+	return testenv.Start(tb, testenv.Program(tb, "kube-controller-manager"),
+		append(c.layout.ControllerManagerArgs(c.Kubeconfig), args...)...)
 }
 
 // StartScheduler runs the real kube-scheduler until the test ends.

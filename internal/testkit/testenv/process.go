@@ -36,7 +36,8 @@ func StartCommand(tb testing.TB, cmd *exec.Cmd) *Process {
 	tb.Cleanup(func() {
 		p.Kill()
 		if tb.Failed() {
-			tb.Logf("%s %s ended its output with:\n%s", filepath.Base(cmd.Path), strings.Join(cmd.Args[1:min(2, len(cmd.Args))], ""), p.Tail())
+			tb.Logf("%s %s ended its output with:\n%s",
+				filepath.Base(cmd.Path), strings.Join(cmd.Args[1:min(2, len(cmd.Args))], ""), p.Tail())
 		}
 	})
 	return p
