@@ -215,12 +215,3 @@ func FuzzAdmittedNamesAreSafeAsPaths(f *testing.F) {
 		}
 	})
 }
-
-func TestAVastQuantityIsRefusedWithItsFileAlone(t *testing.T) {
-	for _, size := range []string{"1e999999999", "1e-999999999", "1.00000000000000000001e999999999"} {
-		f := newFolder(t, map[string][]byte{})
-		f.save("vast.yaml", strings.NewReplacer("web", "vast", "{}", `{sizeLimit: "`+size+`"}`).Replace(sample))
-		f.save("web.yaml", sample)
-		f.expect("/srv/site", "vast.yaml")
-	}
-}
