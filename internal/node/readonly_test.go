@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -159,38 +160,34 @@ func TestAReadOnlyCSIVolumeTakesNoWritesWhateverItsDriverDoes(t *testing.T) {
 	r.finish()
 
 	// From here on the tap plays a driver that takes no notice of the request's readonly.
-	careless := func(pod string, disk pair, publish func(target string) error) {
+	careless := func(spec string, disk pair, publish func(target string) error) {
+		created := make(chan string, 1)
+		target := sync.OnceValue(func() string { return filepath.Join(r.state, "pods", <-created, "volumes", "data") })
 		var play hook
 		play = func(context.Context, func() error) error {
 			r.tap.once("NodePublishVolume", disk.id(), play)
-			for _, p := range r.fetch().Pods {
-				if p.Name == pod {
-					return publish(filepath.Join(r.state, "pods", p.UID, "volumes", "data"))
-				}
-			}
-			return errKilled
+			return publish(target())
 		}
 		r.tap.once("NodePublishVolume", disk.id(), play)
+		created <- string(r.pod(disk.claim.Name, spec, disk.claim.Name, true).UID)
 	}
-	careless("nested", r.disk("nested"), func(target string) (err error) {
+	careless(mountedClaim, r.disk("nested"), func(target string) (err error) {
 		for _, path := range []string{target, filepath.Join(target, "inner")} {
 			err = errors.Join(err, os.Mkdir(path, 0o755), unix.Mount("tmpfs", path, "tmpfs", 0, ""))
 		}
 		return err
 	})
-	r.pod("nested", mountedClaim, "nested", true)
 	r.mounted("nested")
 	r.refuses(r.at("nested", "data", "file"), syscall.EROFS)
 	r.refuses(r.at("nested", "data", "inner", "file"), syscall.EROFS)
 
 	device := r.loopDevice("disk.img", nil)
-	careless("device", r.disk("device", "volumeMode: Block"), func(target string) error {
+	careless(mappedClaim, r.disk("device", "volumeMode: Block"), func(target string) error {
 		if _, err := os.Lstat(target); err == nil {
 			return nil
 		}
 		return errors.Join(os.WriteFile(target, nil, 0o600), unix.Mount(device, target, "", unix.MS_BIND, ""))
 	})
-	r.pod("device", mappedClaim, "device", true)
 	r.event("device", "FailedMount", "published it so that it takes writes")
 	r.absent(r.at("device"))
 }
