@@ -20,7 +20,7 @@ import (
 
 func init() {
 	onThreeNodes("a StatefulSet's deleted claim comes back", bringBackClaim)
-	onThreeNodes("a kept volume expires", expireVolume)
+	onThreeNodes("a kept volume expires, and a retained one comes back", expireVolume)
 }
 
 func keepingClass(name, period string) string {
@@ -183,7 +183,13 @@ func expireVolume(t *testing.T, b *box) {
 	b.awaitErased(t, brief.PersistentVolume)
 	b.refuse(t, "", []string{"restore", "pvc/brief", "--from=deleted"}, "no volume of a deleted claim default/brief is kept")
 
+	// A claim that still waits for its first pod is given the volume, and stays.
+	b.run(t, claim("retained", waits), "kubectl", "create", "-f", "-")
+	uid := b.field(t, "pvc/retained", ".metadata.uid")
 	b.stowage(t, "restore", "pvc/retained", "--from=deleted")
+	if b.field(t, "pvc/retained", ".metadata.uid") != uid {
+		t.Error("the pending claim was replaced")
+	}
 	b.up(t, pod("retained", "retained"))
 	b.assertData(t, "retained", data)
 }
