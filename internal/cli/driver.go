@@ -69,6 +69,10 @@ volume runs at the host's speed. Volumes stay mounted when the driver stops.`,
 	flags.StringVar(&o.RegistrationDir, "registration-dir", "", "register with the kubelet through its plugins_registry `directory`")
 	flags.StringVar(&o.KubeletAddress, "kubelet-csi-address", "",
 		"`path` of the CSI socket as the kubelet sees it (default: --csi-address)")
+	flags.StringVar(&o.PeerAddress, "peer-address", "", "take moved volumes and standby copies from other nodes at this `ip:port`")
+	flags.StringVar(&o.ImportRoot, "import-root", "",
+		"allow imports of hostPath and local volumes, seeing the host's / at this `directory`")
+	flags.StringArrayVar(&o.ImportPaths, "import-path", nil, "import only from within this `directory` of the host (repeatable)")
 	flags.StringVar(&o.HealthAddress, "health-address", "", "serve /healthz and /readyz on this `host:port`")
 	flags.StringVar(&o.MetricsAddress, "metrics-address", "", "serve /metrics on this loopback `host:port`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(

@@ -16,6 +16,10 @@ func (s *service) registerControl(server *grpc.Server) {
 		control.CancelJob.AnsweredBy(s.cancelJob),
 		control.TakeNotices.AnsweredBy(s.takeNotices),
 		control.RollBack.AnsweredBy(s.rollBack),
+		control.Identify.AnsweredBy(s.identify),
+		control.Receive.AnsweredBy(s.receive),
+		control.Send.AnsweredBy(s.send),
+		control.Import.AnsweredBy(s.importDirectory),
 	)
 }
 

@@ -30,6 +30,9 @@ func (s *service) deleteByID(ctx context.Context, kind store.Kind, id string) er
 	if err == nil && store.ValidID(id) {
 		err = s.dropDraft(ctx, store.DraftName(string(purposeOf(kind)), id))
 	}
+	if err == nil && kind == store.Volume {
+		s.receptions.revoke(s.receptions.get(id))
+	}
 	if err == nil {
 		err = s.withEntry(ctx, kind, id, s.delete)
 	}
@@ -42,6 +45,14 @@ func (s *service) deleteByID(ctx context.Context, kind store.Kind, id string) er
 func (s *service) delete(e *store.Entry) error {
 	if err := cmp.Or(s.refusePublished(e), s.jobs.refuseRead(e)); err != nil {
 		return err
+	}
+	if e.Kind == store.Volume {
+		s.errands.end(forVolume(e.ID))
+	}
+	if e.Role == store.Incoming {
+		if err := s.backendOf(e).Unstage(e, importMount(e)); err != nil {
+			return err
+		}
 	}
 	if err := s.backendOf(e).Release(e); err != nil {
 		return err
@@ -74,7 +85,7 @@ func (s *service) ControllerExpandVolume(
 // grow lengthens the data before the record, so the record never promises space that is not there.
 func (s *service) grow(v *store.Entry, wanted *csi.CapacityRange) error {
 	size, err := chooseSize(s.backendOf(v).Traits().Units, atLeastOneByte(wanted), v.Size)
-	if err != nil {
+	if err := cmp.Or(requireLive(v), err); err != nil {
 		return err
 	}
 	if wanted.GetRequiredBytes() <= v.Size {

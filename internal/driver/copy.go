@@ -59,7 +59,7 @@ func (s *service) fillDraft(ctx context.Context, j *job, p copyPlan) error {
 	if err != nil {
 		return err
 	}
-	if err := s.backendOf(draft).Copy(ctx, draft, attempt{s, j, resumed}); err != nil {
+	if err := s.backendOf(draft).Copy(ctx, draft, attempt{reporter{s, j.about}, j, resumed}); err != nil {
 		return err
 	}
 	return p.finish(draft)
@@ -101,22 +101,13 @@ func (s *service) dropDraft(ctx context.Context, name string) error {
 
 // attempt is a job as its back end sees it.
 type attempt struct {
-	s       *service
+	reporter
 	job     *job
 	resumed bool
 }
 
 func (a attempt) Source(ctx context.Context) (*store.Entry, func(), error) {
-	unlock, err := a.s.locks.Take(ctx, a.job.from)
-	if err != nil {
-		return nil, nil, err
-	}
-	from, err := a.s.pools.get(a.job.from.Kind, a.job.from.ID)
-	if err != nil {
-		unlock()
-		return nil, nil, err
-	}
-	return from, unlock, nil
+	return a.s.lockSource(ctx, a.job.from, refuseCopy)
 }
 
 func (a attempt) Resumed() bool { return a.resumed }
@@ -126,10 +117,15 @@ func (a attempt) Progress(done, total int64) {
 	a.job.done.Store(done)
 }
 
-func (a attempt) Froze(length time.Duration) { a.s.metrics.freezes.Observe(length.Seconds()) }
+// reporter tells the owner of a volume how its copy goes.
+type reporter struct {
+	s     *service
+	about control.Notice
+}
 
-func (a attempt) Warn(reason, message string) {
-	notice := a.job.about
-	notice.Reason, notice.Message = reason, message
-	a.s.warn(notice)
+func (r reporter) Froze(length time.Duration) { r.s.metrics.freezes.Observe(length.Seconds()) }
+
+func (r reporter) Warn(reason, message string) {
+	r.about.Reason, r.about.Message = reason, message
+	r.s.warn(r.about)
 }

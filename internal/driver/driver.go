@@ -67,6 +67,11 @@ type Options struct {
 	RegistrationDir string
 	// KubeletAddress is the path of Address as the kubelet sees it, where that differs.
 	KubeletAddress string
+	// PeerAddress is the host:port at which other drivers send volumes to this one. Empty means that none can.
+	PeerAddress string
+	// ImportRoot is where the host's / is seen, for imports. ImportPaths, if any, are the host's directories that those must lie in.
+	ImportRoot  string
+	ImportPaths []string
 	// HealthAddress and MetricsAddress are host:port. Empty means off.
 	HealthAddress, MetricsAddress string
 }
@@ -88,6 +93,8 @@ func Run(ctx context.Context, o Options) (err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	s := newService(ctx, all, o)
 	defer s.jobs.workers.Wait()
+	defer s.errands.workers.Wait()
+	defer s.receptions.revokeAll()
 	err = s.start(ctx, group, o)
 	if err != nil {
 		cancel()
@@ -112,6 +119,9 @@ func (s *service) start(ctx context.Context, group *errgroup.Group, o Options) e
 		slog.Error("a volume may still be frozen", "error", err)
 	}
 	s.maintain()
+	if err := s.servePeers(ctx, group, o.PeerAddress); err != nil {
+		return err
+	}
 
 	listener, err := socket.Listen(o.Address)
 	if err != nil {

@@ -57,7 +57,10 @@ func newRig(t *testing.T, mode driver.Mode) *rig {
 	dir, err := os.MkdirTemp("", "stowage-driver-")
 	must.Do(t, err)
 	r := &rig{t: t, dir: dir, stop: func() {}}
-	r.options = driver.Options{Address: r.path("csi.sock"), Store: r.path("store"), NodeName: nodeName, Mode: mode}
+	r.options = driver.Options{
+		Address: r.path("csi.sock"), Store: r.path("store"), NodeName: nodeName, Mode: mode,
+		PeerAddress: "127.0.0.1:0",
+	}
 	t.Cleanup(func() {
 		r.stop()
 		r.unmountAll(r.path("mnt"))

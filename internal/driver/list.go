@@ -15,7 +15,7 @@ import (
 )
 
 func (s *service) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	persistent := func(v *store.Entry) bool { return !v.Inline }
+	persistent := func(v *store.Entry) bool { return !v.Inline && v.Role == store.Live }
 	volumes, next, err := s.list(store.Volume, req.GetStartingToken(), req.GetMaxEntries(), persistent)
 	response := &csi.ListVolumesResponse{NextToken: next}
 	for _, v := range volumes {

@@ -44,5 +44,5 @@ func serve(address, store string, fatalRequests []string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	return driver.Run(ctx, driver.Options{Address: address, Store: store, NodeName: nodeName})
+	return driver.Run(ctx, driver.Options{Address: address, Store: store, NodeName: nodeName, PeerAddress: "127.0.0.1:0"})
 }

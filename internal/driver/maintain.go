@@ -64,7 +64,8 @@ func (s *service) maintainVolume(key store.Source) error {
 	}
 	defer unlock()
 	v, err := s.pools.get(key.Kind, key.ID)
-	if err != nil {
+	// A copy belongs to whatever is filling it.
+	if err != nil || v.Role.IsCopy() {
 		return err
 	}
 	if v.RolledBack != "" {
@@ -99,7 +100,7 @@ func (s *service) tellProblems(told map[problemKey]time.Time) map[problemKey]tim
 	// maintain reports a pool that cannot be listed.
 	volumes, _ := s.pools.list(store.Volume)
 	for _, v := range volumes {
-		if s.life.Err() != nil || s.pools.of(v).serves(v.Backend) != nil {
+		if s.life.Err() != nil || v.Role != store.Live || s.pools.of(v).serves(v.Backend) != nil {
 			continue
 		}
 		problems, err := s.backendOf(v).Problems(v)

@@ -3,6 +3,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,12 +43,13 @@ func (s *service) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeR
 	if req.GetVolumeCapability() == nil {
 		return nil, missing("a volume capability")
 	}
+	s.awaitArrival(ctx, req.GetVolumeId())
 	staging := req.GetStagingTargetPath()
 	err := s.onNode(ctx, "stage", req.GetVolumeId(), "the staging path", staging, func(v *store.Entry, path string) error {
 		if v.Inline {
 			return fmt.Errorf("%w: it is an inline volume of a pod", store.ErrState)
 		}
-		if err := s.checkAccess(v, req.GetVolumeCapability()); err != nil {
+		if err := cmp.Or(requireLive(v), s.checkAccess(v, req.GetVolumeCapability())); err != nil {
 			return err
 		}
 		// A restarted kubelet stages again what its pods still have. Publishing is where new pods are held back.
@@ -69,6 +71,26 @@ func (s *service) stage(v *store.Entry, path string, capability *csi.VolumeCapab
 	return s.pools.of(v).Save(v)
 }
 
+// vacate lets go of a volume that no pod has, or fails with store.ErrInUse. A kubelet keeps a volume staged from one pod
+// to the next, so vacate unstages it, if it is told where, and the next publication stages it again.
+func (s *service) vacate(v *store.Entry, staging string) error {
+	if err := s.refusePublished(v); err != nil {
+		return err
+	}
+	if !v.Restage {
+		v.Restage = true
+		if err := s.pools.of(v).Save(v); err != nil {
+			return err
+		}
+	}
+	if staging != "" {
+		if err := s.backendOf(v).Unstage(v, staging); err != nil {
+			return err
+		}
+	}
+	return s.backendOf(v).Release(v)
+}
+
 func (s *service) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
 	staging := req.GetStagingTargetPath()
 	err := s.onNode(ctx, "unstage", req.GetVolumeId(), "the staging path", staging, func(v *store.Entry, path string) error {
@@ -77,6 +99,7 @@ func (s *service) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVol
 		}
 		return s.backendOf(v).Unstage(v, path)
 	})
+	s.errands.wake(req.GetVolumeId())
 	if errors.Is(err, store.ErrNotFound) && vacant(staging) {
 		err = nil
 	}

@@ -3,6 +3,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,7 +42,7 @@ func (s *service) NodePublishVolume(ctx context.Context, req *csi.NodePublishVol
 
 func (s *service) publish(v *store.Entry, staging, path string, req *csi.NodePublishVolumeRequest) error {
 	capability := req.GetVolumeCapability()
-	if err := s.checkAccess(v, capability); err != nil {
+	if err := cmp.Or(requireLive(v), s.checkAccess(v, capability)); err != nil {
 		return err
 	}
 	mode := capability.GetAccessMode().GetMode()

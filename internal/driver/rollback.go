@@ -96,7 +96,7 @@ func (s *service) prepareRollback(ctx context.Context, r control.Rollback) (cont
 	}
 	snapshot, err := s.pools.get(store.Snapshot, r.Snapshot)
 	if err == nil {
-		err = checkRollback(v, snapshot)
+		err = cmp.Or(requireLive(v), checkRollback(v, snapshot))
 	}
 	if err != nil {
 		return control.RollbackStatus{}, err
@@ -162,12 +162,11 @@ func (s *service) finishRollback(v *store.Entry, r control.Rollback) (control.Ro
 	return control.RollbackStatus{Phase: control.Done}, err
 }
 
-// swap exchanges a volume that no pod has for a rollback's draft. A kubelet keeps a volume staged from one pod to the next,
-// so swap unstages it, if it is told where, and the next publication stages it again.
+// swap exchanges a volume that no pod has for a rollback's draft.
 func (s *service) swap(v *store.Entry, id, staging string) error {
 	in, b := s.pools.of(v), s.backendOf(v)
 	draft, err := s.wholeDraft(v, id)
-	if err = cmp.Or(err, s.refusePublished(v), s.jobs.refuseRead(v)); err != nil {
+	if err = cmp.Or(err, requireLive(v), s.refusePublished(v), s.jobs.refuseRead(v)); err != nil {
 		return err
 	}
 	if draft.Size < v.Size {
@@ -176,20 +175,11 @@ func (s *service) swap(v *store.Entry, id, staging string) error {
 		}
 		draft.Size = v.Size
 	}
-	if !v.Restage {
-		v.Restage = true
-		if err := in.Save(v); err != nil {
-			return err
-		}
-	}
-	if staging != "" {
-		if err := b.Unstage(v, staging); err != nil {
-			return err
-		}
-	}
-	if err := b.Release(v); err != nil {
+	if err := s.vacate(v, staging); err != nil {
 		return err
 	}
+	// They have the old data open, and start again when they are next asked for.
+	s.errands.end(forVolume(v.ID))
 	// A repeated CreateVolume must still recognise the volume.
 	draft.Created, draft.Source, draft.Restage = v.Created, v.Source, true
 	return in.Replace(v, draft)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/control"
+	"github.com/stowage/stowage/internal/driver/peer"
 	"github.com/stowage/stowage/internal/driver/store"
 	"github.com/stowage/stowage/internal/host/remove"
 	"github.com/stowage/stowage/internal/keylock"
@@ -38,8 +39,14 @@ type service struct {
 	mode  Mode
 	locks keylock.Set[store.Source]
 	// draftLocks are held by jobs for as long as they run.
-	draftLocks  keylock.Set[string]
-	jobs        *jobs
+	draftLocks keylock.Set[string]
+	jobs       *jobs
+	errands    *errands
+	receptions *receptions
+	identity   *peer.Identity
+	// peerAddress is empty if the driver takes no volumes from others.
+	peerAddress string
+	imports     importPaths
 	notices     chan control.Notice
 	inlineLimit int64
 	metrics     *metrics
@@ -49,6 +56,8 @@ func newService(life context.Context, all *pools, o Options) *service {
 	s := &service{
 		life: life, node: o.NodeName, pools: all, mode: o.Mode, inlineLimit: o.InlineLimit,
 		jobs: newJobs(), notices: make(chan control.Notice, maxNotices),
+		errands: &errands{byCopy: map[string]*errand{}}, receptions: &receptions{byCopy: map[string]*reception{}},
+		imports: importPaths{o.ImportRoot, o.ImportPaths},
 	}
 	s.metrics = newMetrics(all, s.jobs)
 	return s

@@ -140,6 +140,9 @@ func absent(view *store.View, kind store.Kind, id string) bool {
 	return errors.Is(err, store.ErrNotFound)
 }
 
+// copyPatience is how long a copy may go without news before it counts as left behind.
+const copyPatience = 7 * 24 * time.Hour
+
 // judge says what is wrong with an entry's place in the cluster, if anything.
 func judge(e *store.Entry, o objects) (problem, message string) {
 	const uidLength = 36
@@ -147,7 +150,11 @@ func judge(e *store.Entry, o objects) (problem, message string) {
 	switch {
 	case e.Inline && abandoned(e):
 		return NoObject, "it is an inline volume, and its pod's directory is gone"
-	case e.Inline, o.handles[e.ID], awaited && owner.waiting:
+	case e.Role.IsCopy() && time.Since(e.Created) > copyPatience && time.Since(e.AsOf) > copyPatience && !o.handles[e.ID]:
+		return NoObject, "it is a copy for a move or a standby, and has not been brought up to date for a week"
+	case e.Role == store.Stale:
+		return NoObject, "its standby " + e.MovedTo + " has taken its place, and may lack its last writes"
+	case e.Inline, e.Role.IsCopy(), o.handles[e.ID], awaited && owner.waiting:
 		return "", ""
 	case awaited:
 		return ClaimLost, "no PersistentVolume refers to it, but its claim " + owner.name + " still exists"

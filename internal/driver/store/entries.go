@@ -123,6 +123,16 @@ func (s *Store) Commit(draft *Entry) error {
 	return Sync(filepath.Dir(dir))
 }
 
+// Rename saves an entry, and then gives it the ID of another name. Its record keeps the old name until it is next saved.
+func (s *Store) Rename(e *Entry, name string) error {
+	e.ID = IDFor(name)
+	if err := s.Commit(e); err != nil {
+		return err
+	}
+	e.Name = name
+	return nil
+}
+
 // Save replaces the entry's record, atomically and durably.
 func (s *Store) Save(e *Entry) error {
 	e.Version = Version

@@ -40,6 +40,24 @@ const (
 	XFS  = "xfs"
 )
 
+// Role says whether a volume is the copy of its data that counts.
+type Role string
+
+// The roles. Only a live volume can be staged.
+const (
+	Live Role = ""
+	// Incoming is being moved here, and Standby follows a volume elsewhere.
+	Incoming Role = "incoming"
+	Standby  Role = "standby"
+	// MovedAway was given up for a copy that has all of its data.
+	MovedAway Role = "movedAway"
+	// Stale was replaced by its standby, and may hold writes that the standby lacks.
+	Stale Role = "stale"
+)
+
+// IsCopy reports whether the role is that of a volume which has never been live.
+func (r Role) IsCopy() bool { return r == Incoming || r == Standby }
+
 // Entry is a volume or a snapshot, and the place where it lies.
 type Entry struct {
 	Kind Kind
@@ -81,6 +99,11 @@ type Record struct {
 	Inline bool `json:"inline,omitempty"`
 	// Targets are written before publishing and pruned later, so each must be checked against the system.
 	Targets []Target `json:"targets,omitempty"`
+	Role    Role     `json:"role,omitempty"`
+	// AsOf is the instant that an incoming or standby copy shows, while it is whole.
+	AsOf time.Time `json:"asOf,omitzero"`
+	// MovedTo is the ID of the copy that has taken this volume's place.
+	MovedTo string `json:"movedTo,omitempty"`
 	// AwaitedRollback is the ID of a rollback that comes before any new pod, until AwaitedUntil.
 	AwaitedRollback string    `json:"awaitedRollback,omitempty"`
 	AwaitedUntil    time.Time `json:"awaitedUntil,omitzero"`

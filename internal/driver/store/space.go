@@ -79,6 +79,14 @@ func (s *Store) Take(size int64, thin bool, allocate func() error) error {
 	return allocate()
 }
 
+// HasRoom fails unless there is room for size more bytes.
+func (s *Store) HasRoom(size int64) error { return s.Take(size, false, func() error { return nil }) }
+
+// IsFull reports an error that comes of a lack of space.
+func IsFull(err error) bool {
+	return errors.Is(err, ErrNoSpace) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)
+}
+
 // Hold keeps size free bytes from being promised to anything else until release is called. Other programs can still take them.
 func (s *Store) Hold(size int64) (release func(), _ error) {
 	err := s.Take(size, false, func() error {
