@@ -3,8 +3,6 @@ package manifest
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"io"
 
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
@@ -16,27 +14,36 @@ type document struct {
 
 // split returns the documents of a stream that are not empty, as JSON.
 func split(text []byte) ([]document, error) {
-	// A YAML document may start with a brace too, so only valid JSON is JSON.
-	if utilyaml.IsJSONBuffer(text) {
-		if documents, err := splitJSON(text); err == nil {
-			return documents, nil
-		}
+	if !utilyaml.IsJSONBuffer(text) {
+		return splitYAML(text)
 	}
-	return splitYAML(text)
+	documents, end := leadingJSON(text)
+	rest := bytes.TrimSpace(text[end:])
+	switch {
+	case len(rest) == 0:
+		return documents, nil
+	case bytes.HasPrefix(rest, []byte("---")), bytes.HasPrefix(rest, []byte("#")):
+		// As with kubectl, YAML can follow. The blank lines keep its line numbers right.
+		blank := bytes.Repeat([]byte("\n"), bytes.Count(text[:end], []byte("\n")))
+		more, err := splitYAML(append(blank, text[end:]...))
+		return append(documents, more...), err
+	default:
+		// A YAML document may start with a brace too.
+		return splitYAML(text)
+	}
 }
 
-func splitJSON(text []byte) ([]document, error) {
-	var documents []document
+// leadingJSON returns the JSON values that text starts with, and where they end.
+func leadingJSON(text []byte) (documents []document, end int) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	line, counted := 1, 0
 	for {
 		var raw json.RawMessage
-		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
-			return documents, nil
-		} else if err != nil {
-			return nil, err
+		if decoder.Decode(&raw) != nil {
+			return documents, end
 		}
-		start := int(decoder.InputOffset()) - len(raw)
+		end = int(decoder.InputOffset())
+		start := end - len(raw)
 		line += bytes.Count(text[counted:start], []byte("\n"))
 		counted = start
 		documents = append(documents, document{line, raw})

@@ -99,7 +99,8 @@ func (r *reader) read(source string, stream io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
-	if r.left -= int64(len(text)); r.left < 0 {
+	r.left -= int64(len(text))
+	if r.left < 0 {
 		return fmt.Errorf("%s: %w", source, errTooLarge)
 	}
 	documents, err := split(text)

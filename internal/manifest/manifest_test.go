@@ -11,6 +11,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/stowage/stowage/internal/manifest"
 )
@@ -83,7 +85,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"wrong case":     {podYAML + "  NodeName: x\n", `unknown field "spec.NodeName"`},
 		"wrong type":     {podYAML + "  nodeName: 7\n", `in.yaml: Pod web: field "spec.nodeName": got number, want string`},
 		"not a list":     {podYAML + "  containers: {name: a}\n", `field "spec.containers": got object, want array`},
-		"bad quantity":   {podYAML + "  containers: [{name: a}, {resources: {limits: {memory: 1GB}}}]\n", `field "spec.containers[1].resources.limits.memory": quantities must`},
+		"bad quantity":   {withMemory("1GB"), `field "spec.containers[1].resources.limits.memory": quantities must`},
 		"numeric name":   {"apiVersion: v1\nkind: Pod\nmetadata: {name: 1}\n", `field "metadata.name": got number`},
 		"no kind":        {podYAML + "---\napiVersion: v1\n", `the document at line 10: the field "kind" is missing`},
 		"text":           {"hello", "not an object"},
@@ -99,6 +101,79 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		if _, err := decodePods(c.text); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
 		}
+	}
+}
+
+func withMemory(quantity string) string {
+	return podYAML + "  containers: [{name: a}, {resources: {limits: {memory: " + quantity + "}}}]\n"
+}
+
+func TestAVastQuantityIsRefusedBeforeItIsParsed(t *testing.T) {
+	const memory = `in.yaml: Pod web: field "spec.containers[1].resources.limits.memory": `
+	withSpec := func(fields string) string { return strings.Replace(podJSON, `"priority":8`, fields, 1) }
+	for text, want := range map[string]string{
+		withMemory("1e999999999"):                                         memory + "the quantity 1e999999999 is out of range",
+		withMemory("'1e-999999999'"):                                      memory,
+		withMemory("' -1234567890123456789E+999999999 '"):                 memory,
+		withMemory("'0e99999999999999999999'"):                            memory,
+		withMemory("'" + strings.Repeat("9", 1<<20) + "'"):                memory + "a quantity can be up to 64 characters",
+		withSpec(`"overhead":{"cpu":1e-999999999}`):                       `field "spec.overhead.cpu"`,
+		withSpec(`"overhead":{"cpu":"1e-999999999","cpu":"1"}`):           `field "spec.overhead.cpu"`,
+		withSpec(`"volumes":[{"emptyDir":{"sizeLimit":"1e-999999999"}}]`): `field "spec.volumes[0].emptyDir.sizeLimit"`,
+	} {
+		objects, err := manifest.Parse("in.yaml", strings.NewReader(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, err := range []error{objects[0].Decode(new(corev1.Pod)), objects[0].DecodeKnown(new(corev1.Pod))} {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%.200s: got %.200v, want %q", text, err, want)
+			}
+		}
+	}
+	for _, text := range []string{withMemory("8Ei"), withMemory("1E"), withMemory("'12e18'"), withSpec(`"subdomain":"1e999999999"`)} {
+		if _, err := decodePods(text); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+// oddJSON has what JSON allows and YAML refuses, or reads otherwise.
+var oddJSON = "{\n\t" + `"apiVersion":"v1","kind":"Pod","metadata":{"name":"web","annotations":{` +
+	`"escapes":"\u001b[0m\u0000 a\/b \ud83d\ude00\t\n","raw":"` + "\x7f \u0085 \u009b \u2028 \ufeff \uffff" + `",` +
+	`"<<":"no","` + strings.Repeat("k", 2000) + `":" 1 "}},"spec":{"priority":8,"hostIPC":true,"volumes":[],"os":null}}`
+
+func TestJSONIsReadAsJSONWhateverFollowsIt(t *testing.T) {
+	var want corev1.Pod
+	if err := json.Unmarshal([]byte(oddJSON), &want); err != nil {
+		t.Fatal(err)
+	}
+	for after, pods := range map[string]int{"": 1, oddJSON: 2, "\r\n" + oddJSON + oddJSON: 3, "\n# end": 1, "\n---\n" + podYAML: 2} {
+		got, err := decodePods(oddJSON + after)
+		if err != nil || len(got) != pods {
+			t.Fatalf("before %.20q: %d pods, want %d; error %v", after, len(got), pods, err)
+		}
+		if diff := cmp.Diff(want, got[0]); diff != "" {
+			t.Errorf("before %.20q:\n%s", after, diff)
+		}
+	}
+	if _, err := decodePods(oddJSON + "\n---\napiVersion: v1\n"); err == nil || !strings.Contains(err.Error(), "at line 4") {
+		t.Errorf("got %v, want an error at line 4", err)
+	}
+}
+
+func TestTheAPIServersParserReadsAnApplyBodyUnchanged(t *testing.T) {
+	var want, got map[string]any
+	if err := utiljson.Unmarshal([]byte(oddJSON), &want); err != nil {
+		t.Fatal(err)
+	}
+	body, err := manifest.ApplyBody(want)
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = utilyaml.UnmarshalStrict(body, &got)
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Errorf("error %v, difference:\n%s", err, diff)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,8 +41,11 @@ func (o Object) Errorf(format string, args ...any) error {
 }
 
 // Decode fills into as the API server would in strict mode: an unknown or
-// repeated field is an error.
+// repeated field is an error. So is a quantity too vast to compute with.
 func (o Object) Decode(into any) error {
+	if err := checkQuantities(o.JSON, reflect.TypeOf(into)); err != nil {
+		return o.Errorf("%w", err)
+	}
 	strict, err := kjson.UnmarshalStrict(o.JSON, into)
 	if err != nil {
 		return o.Errorf("%w", o.locate(err, into))
@@ -55,6 +59,9 @@ func (o Object) Decode(into any) error {
 // DecodeKnown is Decode for objects that a newer program may have written: it
 // ignores unknown fields.
 func (o Object) DecodeKnown(into any) error {
+	if err := checkQuantities(o.JSON, reflect.TypeOf(into)); err != nil {
+		return o.Errorf("%w", err)
+	}
 	if err := kjson.UnmarshalCaseSensitivePreserveInts(o.JSON, into); err != nil {
 		return o.Errorf("%w", o.locate(err, into))
 	}

@@ -77,7 +77,8 @@ func (c *converter) convert(node *yaml.Node, depth int, inAlias bool) (any, erro
 		return nil, fmt.Errorf("line %d: nested more than %d deep", node.Line, maxDepth)
 	}
 	if inAlias {
-		if c.aliased += nodeCost + len(node.Value); c.aliased > maxAliased {
+		c.aliased += nodeCost + len(node.Value)
+		if c.aliased > maxAliased {
 			return nil, fmt.Errorf("line %d: aliases expand past the limit of %d MiB", node.Line, maxAliased>>20)
 		}
 	}
@@ -89,10 +90,11 @@ func (c *converter) convert(node *yaml.Node, depth int, inAlias bool) (any, erro
 	case yaml.SequenceNode:
 		items := make([]any, len(node.Content))
 		for i, item := range node.Content {
-			var err error
-			if items[i], err = c.convert(item, depth+1, inAlias); err != nil {
+			value, err := c.convert(item, depth+1, inAlias)
+			if err != nil {
 				return nil, err
 			}
+			items[i] = value
 		}
 		return items, nil
 	default:
