@@ -42,7 +42,8 @@ something is, and 2 on an error.`,
 	}
 	format := addOutputFormat(cmd, "text", "json")
 	cmd.Flags().BoolVarP(&query.AllNamespaces, "all-namespaces", "A", false, "explain the whole cluster")
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "file or directory to explain in place of a cluster; - for standard input; repeatable")
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil,
+		"file or directory to explain in place of a cluster; - for standard input; repeatable")
 	kubectl := genericclioptions.NewConfigFlags(true)
 	kubectl.AddFlags(cmd.Flags())
 
@@ -51,7 +52,8 @@ something is, and 2 on an error.`,
 			return withHelpHint(cmd, errors.New("name one object, or none for all that is stuck"))
 		}
 		if len(args) > 0 {
-			if query.Target, err = explain.ParseTarget(strings.Join(args, "/")); err != nil {
+			query.Target, err = explain.ParseTarget(strings.Join(args, "/"))
+			if err != nil {
 				return err
 			}
 		}
@@ -70,7 +72,8 @@ something is, and 2 on an error.`,
 		if err != nil {
 			return err
 		}
-		if out := cmd.OutOrStdout(); format.value == "json" {
+		out := cmd.OutOrStdout()
+		if format.value == "json" {
 			err = terminal.JSON(out, report)
 		} else {
 			err = report.Render(out, reportStyle(out))

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -53,7 +54,8 @@ func Main() int {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: pluginName}
 		rewordExamples(root)
 	}
-	switch err := root.ExecuteContext(ctx); {
+	err := execute(ctx, root)
+	switch {
 	case err == nil:
 		return 0
 	case errors.Is(err, errFinding):
@@ -63,6 +65,32 @@ func Main() int {
 		text := strings.TrimSpace(strings.ReplaceAll(err.Error(), "\n\t", "\n  "))
 		fmt.Fprintln(os.Stderr, "stowage:", terminal.SafeLines(text))
 		return 2
+	}
+}
+
+// stopGrace is how long a command has to tidy up after Ctrl-C or SIGTERM.
+const stopGrace = 2 * time.Second
+
+// execute runs a command until it ends, or until it has outlived ctx by
+// stopGrace, as one does that is deep in a computation or a blocked call. A
+// server, or a hidden process that runs servers, takes as long as it needs.
+func execute(ctx context.Context, root *cobra.Command) error {
+	cmd, _, err := root.Find(os.Args[1:])
+	if err == nil && (cmd.GroupID == groupServers || cmd.Hidden) {
+		return root.ExecuteContext(ctx)
+	}
+	done := make(chan error, 1)
+	go func() { done <- root.ExecuteContext(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(stopGrace):
+		return context.Cause(ctx)
 	}
 }
 

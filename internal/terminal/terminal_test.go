@@ -63,8 +63,10 @@ func FuzzNoControlCharacterGetsThrough(f *testing.F) {
 		if err := errors.Join(terminal.JSON(&encoded, text), terminal.Table(&table, []string{text, text}, nil)); err != nil {
 			t.Fatal(err)
 		}
-		for _, line := range []string{terminal.Safe(text), terminal.ShellWord(text), strings.TrimSuffix(encoded.String(), "\n"), strings.TrimSuffix(table.String(), "\n")} {
-			if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control) }) {
+		asJSON, asTable := strings.TrimSuffix(encoded.String(), "\n"), strings.TrimSuffix(table.String(), "\n")
+		isControl := func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control) }
+		for _, line := range []string{terminal.Safe(text), terminal.ShellWord(text), asJSON, asTable} {
+			if !utf8.ValidString(line) || strings.ContainsFunc(line, isControl) {
 				t.Errorf("%q is printed as %q", text, line)
 			}
 		}
