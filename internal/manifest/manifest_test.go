@@ -112,11 +112,11 @@ func TestAVastQuantityIsRefusedBeforeItIsParsed(t *testing.T) {
 	const memory = `in.yaml: Pod web: field "spec.containers[1].resources.limits.memory": `
 	withSpec := func(fields string) string { return strings.Replace(podJSON, `"priority":8`, fields, 1) }
 	for text, want := range map[string]string{
-		withMemory("1e999999999"):                                         memory + "the quantity 1e999999999 is out of range",
+		withMemory("1e999999999"):                                         memory + `the quantity "1e999999999" is out of range`,
 		withMemory("'1e-999999999'"):                                      memory,
 		withMemory("' -1234567890123456789E+999999999 '"):                 memory,
 		withMemory("'0e99999999999999999999'"):                            memory,
-		withMemory("'" + strings.Repeat("9", 1<<20) + "'"):                memory + "a quantity can be up to 64 characters",
+		withMemory("'" + strings.Repeat("9", 1<<20) + "'"):                memory,
 		withSpec(`"overhead":{"cpu":1e-999999999}`):                       `field "spec.overhead.cpu"`,
 		withSpec(`"overhead":{"cpu":"1e-999999999","cpu":"1"}`):           `field "spec.overhead.cpu"`,
 		withSpec(`"volumes":[{"emptyDir":{"sizeLimit":"1e-999999999"}}]`): `field "spec.volumes[0].emptyDir.sizeLimit"`,

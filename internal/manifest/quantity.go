@@ -5,40 +5,23 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
-// Parsing or adding a quantity can write out all its digits, and 1e999999999 or
-// 1e-999999999 has enough for hours. No real amount comes near these limits.
-const (
-	maxQuantityLength   = 64
-	maxQuantityExponent = 30
-)
+var quantityType = reflect.TypeFor[resource.Quantity]()
 
-var (
-	quantityType     = reflect.TypeFor[resource.Quantity]()
-	quantityExponent = regexp.MustCompile(`^[-+]?[0-9.]*[eE][-+]?([0-9]+)$`)
-)
-
+// checkQuantity refuses what Quantity itself would take hours to parse or add, such as 1e-999999999.
 func checkQuantity(raw json.RawMessage) error {
-	text := strings.TrimSpace(strings.Trim(string(raw), `"`))
-	if len(text) > maxQuantityLength {
-		return fmt.Errorf("a quantity can be up to %d characters long", maxQuantityLength)
-	}
-	match := quantityExponent.FindStringSubmatch(text)
-	if match == nil {
+	if string(raw) == "null" {
 		return nil
 	}
-	exponent, err := strconv.Atoi(match[1])
-	if err != nil || exponent > maxQuantityExponent {
-		return fmt.Errorf("the quantity %s is out of range: its exponent must be from -%d to %[2]d", text, maxQuantityExponent)
-	}
-	return nil
+	_, err := amount.Parse(strings.TrimSpace(strings.Trim(string(raw), `"`)))
+	return err
 }
 
 // checkQuantities looks at the text of each quantity that decoding data into a
