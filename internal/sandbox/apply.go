@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/stowage/stowage/internal/manifest"
 )
 
 // Apply has the API server try every object of the batch, and only then
@@ -142,5 +144,9 @@ func (i item) send(ctx context.Context, api client.Client, dryRun bool) error {
 	if i.body.GetName() == "" {
 		return api.Create(ctx, i.body)
 	}
-	return api.Apply(ctx, client.ApplyConfigurationFromUnstructured(i.body), client.ForceOwnership)
+	body, err := manifest.ApplyBody(i.body.Object)
+	if err != nil {
+		return err
+	}
+	return api.Patch(ctx, i.body, client.RawPatch(types.ApplyYAMLPatchType, body), client.ForceOwnership)
 }
