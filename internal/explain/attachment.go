@@ -34,9 +34,10 @@ func (w *world) driverMissing(at focus, driver string) *Finding {
 	}
 	finding.fix(w.startDriver(driver, node))
 	admits := admits(at.pod)
-	if other := first(w.nodeList, func(n *corev1.Node) bool {
+	other := first(w.nodeList, func(n *corev1.Node) bool {
 		return w.hasDriver(n.Name, driver) && admits(n) && (at.volume == nil || reaches(at.volume)(n))
-	}); other != nil {
+	})
+	if other != nil {
 		finding.fix(w.moveBarePod(at.pod, other.Name, "which has the driver")...)
 	}
 	return finding
@@ -46,7 +47,11 @@ func (w *world) driverMissing(at focus, driver string) *Finding {
 func (w *world) unattached(at focus) *Finding {
 	pod, volume := at.pod, at.volume
 	disk, ok := attachment.DiskOf(volume, migration.Plugins{})
-	if !ok || len(w.attachments[volume.Name]) == 0 && (draft(pod) || !w.sees(kindAttachment) || !w.sees(kindDriver) || !w.attaches(disk.Driver)) {
+	if !ok {
+		return nil
+	}
+	if len(w.attachments[volume.Name]) == 0 && (draft(pod) || !w.sees(kindAttachment) || !w.sees(kindDriver) ||
+		!w.attaches(disk.Driver)) {
 		return nil
 	}
 	places := []attachment.Place{{NodeName: pod.Spec.NodeName, Wanted: true}}
@@ -67,7 +72,8 @@ func (w *world) unattached(at focus) *Finding {
 	case plan.Step == attachment.WaitForDriver && (here.Status.AttachError != nil || here.Status.DetachError != nil):
 		return finding.fix(w.readAttachment(here))
 	case plan.Step == attachment.WaitForDriver:
-		return finding.fix(w.findPods("if this lasts, check that the attacher of " + disk.Driver + " is running; a driver that needs none says attachRequired: false in its CSIDriver"))
+		return finding.fix(w.findPods("if this lasts, check that the attacher of " + disk.Driver + " is running; " +
+			"a driver that needs none says attachRequired: false in its CSIDriver"))
 	case plan.Step != attachment.Attach:
 		return nil
 	case node != nil && !attachment.Managed(node):
@@ -94,7 +100,8 @@ func (w *world) attachedElsewhere(finding *Finding, other *storagev1.VolumeAttac
 		finding.Message += "; that node is not Ready, so it cannot confirm that the volume is unmounted"
 		fix := Fix{
 			Description: "if " + name + " is powered off, say so; its pods are then deleted and its volumes detached",
-			Warning:     "If the node is still running, two nodes can write to the disk and corrupt it. Remove the taint when the node has been repaired.",
+			Warning: "If the node is still running, two nodes can write to the disk and corrupt it. " +
+				"Remove the taint when the node has been repaired.",
 		}
 		if !draft(node) {
 			fix.Command = w.command("taint", "nodes", "--overwrite", "--", name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute")
@@ -102,9 +109,12 @@ func (w *world) attachedElsewhere(finding *Finding, other *storagev1.VolumeAttac
 		return finding.fix(Fix{Description: "bring " + name + " back, so that it can let the volume go"}, fix)
 	case len(users) > 0:
 		finding.Message += ", for " + listOf("pod", namesOf(users))
-		return finding.fix(w.moveBarePod(pod, name, "beside the volume")...).fix(w.stopRollout(pod, users[0])...).fix(w.stopPods(users))
+		return finding.fix(w.moveBarePod(pod, name, "beside the volume")...).fix(w.makeWay(pod, users)...)
 	default:
 		finding.Message += " and has not let it go yet"
-		return finding.fix(Fix{Description: fmt.Sprintf("wait for %s to unmount the volume; if this lasts, read its kubelet's log", name), Command: w.kubectl("describe", other)})
+		return finding.fix(Fix{
+			Description: fmt.Sprintf("wait for %s to unmount the volume; if this lasts, read its kubelet's log", name),
+			Command:     w.kubectl("describe", other),
+		})
 	}
 }

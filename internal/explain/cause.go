@@ -25,6 +25,7 @@ const (
 	SnapshotNotReady       Cause = "SnapshotNotReady"
 	Undetermined           Cause = "Undetermined"
 	Lost                   Cause = "Lost"
+	ClaimReplaced          Cause = "ClaimReplaced"
 	Terminating            Cause = "Terminating"
 	Released               Cause = "Released"
 	ReclaimFailed          Cause = "ReclaimFailed"
@@ -68,6 +69,7 @@ var titles = map[Cause]string{
 	SnapshotNotReady:       "The snapshot is not ready",
 	Undetermined:           "Pending, for a reason that cannot be seen",
 	Lost:                   "The claim has lost its volume",
+	ClaimReplaced:          "A new claim has taken the place of the one with the data",
 	Terminating:            "Deletion is held up",
 	Released:               "The volume is Released",
 	ReclaimFailed:          "The volume cannot be reclaimed",

@@ -31,7 +31,8 @@ func TestCauses(t *testing.T) {
 	s.create(volume("@", ""), claim("data", ""))
 	s.apply(s.expect("", WaitsForBinder, "Volume @ fits"), "is running")
 	cluster.StartControllerManager(t, "--pvclaimbinder-sync-period=1s", "--kube-api-qps=1000", "--kube-api-burst=1000",
-		"--controllers=persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,attachdetach,statefulset,resourcequota,deployment,replicaset")
+		"--controllers=persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,attachdetach,resourcequota,"+
+			"statefulset,deployment,replicaset,daemonset,job,garbagecollector")
 	cluster.StartScheduler(t)
 	cluster.InstallDefinitions(s)
 	s.runController(controller.Options{Controllers: []string{"snapshot-controller"}})
@@ -45,7 +46,9 @@ func TestCauses(t *testing.T) {
 	var group errgroup.Group
 	group.SetLimit(12)
 	stories := map[string]func(scene){}
-	for _, some := range []map[string]func(scene){bindingStories, misfitStories(), provisioningStories, lifecycleStories, podStories, laterFixStories} {
+	for _, some := range []map[string]func(scene){
+		bindingStories, misfitStories(), provisioningStories, lifecycleStories, podStories, laterFixStories, ownerStories(),
+	} {
 		maps.Copy(stories, some)
 	}
 	for _, name := range slices.Sorted(maps.Keys(stories)) {

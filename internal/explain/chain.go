@@ -10,9 +10,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/attachment"
 	"github.com/stowage/stowage/internal/rules/binding"
 	"github.com/stowage/stowage/internal/rules/inspect"
+	"github.com/stowage/stowage/internal/rules/keep"
 )
 
 // focus is the objects along one chain. Any of them can be absent.
@@ -57,7 +59,10 @@ func (w *world) chain(at focus) Chain {
 	if node == "" && at.claim != nil && at.volume == nil {
 		node = at.claim.Annotations[storagehelpers.AnnSelectedNode]
 	}
-	chain := Chain{w.podLink(at.pod), w.claimLink(at), w.classLink(at), w.volumeLink(at), w.attachmentLink(at.volume, node), w.nodeLink(node)}
+	chain := Chain{
+		w.podLink(at.pod), w.claimLink(at), w.classLink(at), w.volumeLink(at),
+		w.attachmentLink(at.volume, node), w.nodeLink(node),
+	}
 	if at.extra != nil && at.extra.Role == roleStatefulSet {
 		chain = slices.Insert(chain, 0, *at.extra)
 	} else if at.extra != nil {
@@ -111,7 +116,7 @@ func (w *world) claimLink(at focus) Link {
 		}
 		request, have := claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage()
 		link.State = fmt.Sprintf("%s, asks for %s %s", phase, request, shape(claim.Spec.AccessModes, claim.Spec.VolumeMode))
-		if !have.IsZero() && have.Cmp(*request) < 0 {
+		if !have.IsZero() && amount.Compare(*have, *request) < 0 {
 			link.State += ", has " + have.String()
 		}
 	}
@@ -121,7 +126,8 @@ func (w *world) claimLink(at focus) Link {
 func (w *world) classLink(at focus) Link {
 	link := Link{Role: roleClass, State: "none"}
 	if at.claim != nil {
-		if link.Name = storagehelpers.GetPersistentVolumeClaimClass(at.claim); !storagehelpers.PersistentVolumeClaimHasClass(at.claim) {
+		link.Name = storagehelpers.GetPersistentVolumeClaimClass(at.claim)
+		if !storagehelpers.PersistentVolumeClaimHasClass(at.claim) {
 			link.State = "not set"
 		} else {
 			link.State = `set to ""`
@@ -151,8 +157,13 @@ func (w *world) volumeLink(at focus) Link {
 		} else if draft(volume) {
 			phase = "not applied yet"
 		}
-		return Link{Role: roleVolume, Name: volume.Name, State: fmt.Sprintf("%s, %s %s, %s",
-			phase, volume.Spec.Capacity.Storage(), shape(volume.Spec.AccessModes, volume.Spec.VolumeMode), volume.Spec.PersistentVolumeReclaimPolicy)}
+		spec := &volume.Spec
+		state := fmt.Sprintf("%s, %s %s, %s",
+			phase, spec.Capacity.Storage(), shape(spec.AccessModes, spec.VolumeMode), spec.PersistentVolumeReclaimPolicy)
+		if kept(volume) {
+			state += fmt.Sprintf(", kept %s for: %s", keep.Of(volume).Phrase(), w.restore(volume).Command)
+		}
+		return Link{Role: roleVolume, Name: volume.Name, State: state}
 	case at.claim != nil && at.claim.Spec.VolumeName != "":
 		return Link{Role: roleVolume, Name: at.claim.Spec.VolumeName, State: w.absent(kindVolume, "does not exist")}
 	default:
@@ -166,7 +177,8 @@ func (w *world) attachmentLink(volume *corev1.PersistentVolume, node string) Lin
 	}
 	all := w.attachments[volume.Name]
 	if len(all) == 0 {
-		if _, hidden := w.unseen[kindDriver]; driverOf(volume) == "" || !hidden && !w.attaches(driverOf(volume)) {
+		_, hidden := w.unseen[kindDriver]
+		if driverOf(volume) == "" || !hidden && !w.attaches(driverOf(volume)) {
 			return Link{Role: roleAttachment, State: "not needed"}
 		}
 		return Link{Role: roleAttachment, State: w.absent(kindAttachment, "none")}

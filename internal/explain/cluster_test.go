@@ -48,7 +48,9 @@ func TestOnlyListsAndInPages(t *testing.T) {
 				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("c", i)},
 				Spec: corev1.PersistentVolumeClaimSpec{
 					StorageClassName: new("absent"), AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-					Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
+					Resources: corev1.VolumeResourceRequirements{
+						Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")},
+					},
 				},
 			}, metav1.CreateOptions{})
 			return err

@@ -8,7 +8,6 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/stowage/stowage/internal/rules/binding"
-	"github.com/stowage/stowage/internal/rules/locality"
 )
 
 // waitsForConsumer explains a claim whose class leaves the choice to the scheduler.
@@ -39,8 +38,10 @@ func (w *world) waitsForConsumer(claim *corev1.PersistentVolumeClaim, step bindi
 	if finding := w.provisionerFailed(claim, class); finding != nil {
 		return finding
 	}
-	if fits, rivals := len(w.stock.fits(claim)), w.rivals[binding.KeyOf(claim)]; provisionerOf(class) == "" && fits > 0 && rivals >= fits {
-		return w.claimFinding(NoVolumeFits, claim, roleVolume, "the volumes of class %s are made by hand, and there are too few: %s for %s like this one",
+	fits, rivals := len(w.stock.fits(claim)), w.rivals[binding.KeyOf(claim)]
+	if provisionerOf(class) == "" && fits > 0 && rivals >= fits {
+		return w.claimFinding(NoVolumeFits, claim, roleVolume,
+			"the volumes of class %s are made by hand, and there are too few: %s for %s like this one",
 			class.Name, count(fits, "volume"), count(rivals+1, "claim")).fix(addVolume(claim))
 	}
 	if draft(claim) {
@@ -51,7 +52,10 @@ func (w *world) waitsForConsumer(claim *corev1.PersistentVolumeClaim, step bindi
 	if verdict := schedulerVerdict(pod); verdict != "" {
 		finding.Message += "; the scheduler says: " + verdict
 	}
-	return finding.fix(Fix{Description: "clear what keeps the pod from being scheduled, and the claim follows", Command: w.kubectl("describe", pod)})
+	return finding.fix(Fix{
+		Description: "clear what keeps the pod from being scheduled, and the claim follows",
+		Command:     w.kubectl("describe", pod),
+	})
 }
 
 // countRivals notes, for each claim that waits for the scheduler, how many
@@ -59,7 +63,8 @@ func (w *world) waitsForConsumer(claim *corev1.PersistentVolumeClaim, step bindi
 func (w *world) countRivals() {
 	earlier := map[string]int{}
 	for _, claim := range oldestFirst(w.claims) {
-		if name := binding.KeyOf(claim); w.steps[name].Cause == binding.WaitsForConsumer && claim.DeletionTimestamp == nil && len(w.activeUsers(claim)) > 0 {
+		name := binding.KeyOf(claim)
+		if w.steps[name].Cause == binding.WaitsForConsumer && claim.DeletionTimestamp == nil && len(w.activeUsers(claim)) > 0 {
 			w.rivals[name] = earlier[wish(claim)]
 			earlier[wish(claim)]++
 		}
@@ -72,21 +77,27 @@ func (w *world) refusedLater(claim *corev1.PersistentVolumeClaim, class *storage
 		return nil
 	}
 	handed := claim.DeepCopy()
-	handed.Annotations = map[string]string{storagehelpers.AnnSelectedNode: "any", storagehelpers.AnnStorageProvisioner: provisionerOf(class)}
+	handed.Annotations = map[string]string{
+		storagehelpers.AnnSelectedNode:       "any",
+		storagehelpers.AnnStorageProvisioner: provisionerOf(class),
+	}
 	return cmp.Or(w.refused(claim, handed, class), w.badParameters(claim, class))
 }
 
 func (w *world) bypassed(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pod *corev1.Pod) *Finding {
 	node := pod.Spec.NodeName
 	finding := w.claimFinding(SchedulerBypassed, claim, rolePod,
-		"pod %s sets nodeName, so the scheduler never sees it; class %s waits for the scheduler, so the claim waits for ever", pod.Name, class.Name)
+		"pod %s sets nodeName, so the scheduler never sees it; class %s waits for the scheduler, so the claim waits for ever",
+		pod.Name, class.Name)
 	finding.at.pod = pod
-	if volume := first(w.stock.fits(claim), func(v *corev1.PersistentVolume) bool {
-		return w.nodes[node] != nil && locality.Reaches(w.nodes[node].Labels, v)
-	}); volume != nil {
+	volume := first(w.stock.fits(claim), func(v *corev1.PersistentVolume) bool { return w.nodes[node] != nil && reaches(v)(w.nodes[node]) })
+	if volume != nil && !hasSource(claim) {
 		finding.fix(w.reserve(volume, binding.KeyOf(claim)))
 	} else if provisionerOf(class) != "" && !draft(claim) {
-		finding.fix(Fix{Description: "do the scheduler's part, and choose node " + node + " for the claim", Command: w.kubectl("annotate", claim, storagehelpers.AnnSelectedNode+"="+node)})
+		finding.fix(Fix{
+			Description: "do the scheduler's part, and choose node " + node + " for the claim",
+			Command:     w.kubectl("annotate", claim, storagehelpers.AnnSelectedNode+"="+node),
+		})
 	}
 	selector := map[string]string{corev1.LabelHostname: node}
 	if found := w.nodes[node]; found != nil {
@@ -95,7 +106,8 @@ func (w *world) bypassed(claim *corev1.PersistentVolumeClaim, class *storagev1.S
 	for name, value := range pod.Spec.NodeSelector {
 		selector[name] = value
 	}
-	return finding.fix(w.changePod(pod, "a nodeSelector for "+node+" in place of nodeName", remove("/spec/nodeName"), set("/spec/nodeSelector", selector)))
+	return finding.fix(w.changePod(pod, "a nodeSelector for "+node+" in place of nodeName",
+		remove("/spec/nodeName"), set("/spec/nodeSelector", selector)))
 }
 
 func schedulerVerdict(pod *corev1.Pod) string {

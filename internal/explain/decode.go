@@ -88,7 +88,8 @@ func misspeltKind(object manifest.Object) error {
 	for _, meant := range read {
 		outdated := meant.GroupKind() == object.GVK.GroupKind()
 		if outdated || !known && (meant.Kind == object.GVK.Kind || closest(object.GVK.Kind, []string{meant.Kind}) != "") {
-			return object.Errorf("%s has no such kind; did you mean apiVersion %s, kind %s?", object.GVK.GroupVersion(), meant.GroupVersion(), meant.Kind)
+			return object.Errorf("%s has no such kind; did you mean apiVersion %s, kind %s?",
+				object.GVK.GroupVersion(), meant.GroupVersion(), meant.Kind)
 		}
 	}
 	var header metav1.PartialObjectMetadata

@@ -13,7 +13,9 @@ import (
 // of an earlier object of the same name do not count.
 func (w *world) lastEvent(object metav1.Object, matches func(*corev1.Event) bool) (last *corev1.Event) {
 	for _, event := range w.events[refOf(object)] {
-		if uid := event.InvolvedObject.UID; (uid == "" || uid == object.GetUID()) && matches(event) && (last == nil || !when(event).Before(when(last))) {
+		uid := event.InvolvedObject.UID
+		itsOwn := uid == "" || uid == object.GetUID()
+		if itsOwn && matches(event) && (last == nil || !when(event).Before(when(last))) {
 			last = event
 		}
 	}

@@ -3,9 +3,12 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/stowage/stowage/internal/rules/conditions"
@@ -29,17 +32,17 @@ func (w *world) expanding(claim *corev1.PersistentVolumeClaim) *Finding {
 	volume := w.volumes[claim.Spec.VolumeName]
 	pods := filter(w.activeUsers(claim), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
 	// With no time given, a refusal never grows old enough to be tried again.
-	plan := expansion.Decide(claim, cmp.Or(volume, standIn(claim)), expansion.Facts{MustBeUnused: expansion.WasBusy(claim) && len(pods) > 0})
+	facts := expansion.Facts{MustBeUnused: expansion.WasBusy(claim) && len(pods) > 0}
+	plan := expansion.Decide(claim, cmp.Or(volume, standIn(claim)), facts)
 	finding := w.claimFinding(ExpansionUnfinished, claim, roleVolume, "%s", plan.Reason)
 
 	switch state := expansion.State(claim); {
 	case plan.Step == expansion.WaitUntilUnused:
 		finding.Cause, finding.at.broken = ExpansionInUse, rolePod
-		return finding.fix(w.stopPods(pods))
+		return finding.fix(w.growUnused(claim, pods))
 	case plan.Step == expansion.Infeasible && state == corev1.PersistentVolumeClaimControllerResizeInfeasible:
 		// The API server takes a smaller request only if it is above the present size.
-		least := have.DeepCopy()
-		least.Add(resource.MustParse("1Mi"))
+		least := sum(*have, resource.MustParse("1Mi"))
 		finding.Cause = ExpansionInfeasible
 		return finding.fix(Fix{
 			Description: fmt.Sprintf("ask for less; any size above the present %s is allowed", have),
@@ -47,7 +50,9 @@ func (w *world) expanding(claim *corev1.PersistentVolumeClaim) *Finding {
 		})
 	case plan.Step == expansion.Infeasible:
 		finding.Cause, finding.at.broken = ExpansionInfeasible, roleNode
-		return finding.fix(Fix{Description: "put right what the error names, or copy the data to a new claim; the disk has grown and cannot shrink"})
+		return finding.fix(Fix{
+			Description: "put right what the error names, or copy the data to a new claim; the disk has grown and cannot shrink",
+		})
 	case plan.Step == expansion.WaitForNode && len(pods) == 0:
 		finding.Cause, finding.at.broken = ExpansionWaitsForPod, rolePod
 		if w.sees(kindPod) {
@@ -57,11 +62,15 @@ func (w *world) expanding(claim *corev1.PersistentVolumeClaim) *Finding {
 	case plan.Step == expansion.WaitForNode:
 		finding.Cause, finding.at.broken = ExpansionWaitsForNode, roleNode
 		finding.Message += conditionClause(claim, corev1.PersistentVolumeClaimNodeResizeError)
+		finding.fix(Fix{Description: "wait for the node's next pass"})
+		if w.isEphemeral(claim) {
+			return finding // A new pod would get a new volume.
+		}
 		restart := w.stopPods(pods)
 		restart.Description += " and start again; some filesystems grow only when they are mounted afresh"
-		restart.Warning = "This stops " + listOf("pod", namesOf(pods)) + "."
-		return finding.fix(Fix{Description: "wait for the node's next pass"}, restart)
-	case state == "" && conditions.Find(claim, corev1.PersistentVolumeClaimResizing) == nil && w.lastEvent(claim, because("VolumeResizeFailed")) == nil:
+		return finding.fix(restart)
+	case state == "" && conditions.Find(claim, corev1.PersistentVolumeClaimResizing) == nil &&
+		w.lastEvent(claim, because("VolumeResizeFailed")) == nil:
 		return w.noResizer(finding)
 	}
 	if clause := conditionClause(claim, corev1.PersistentVolumeClaimControllerResizeError); clause != "" {
@@ -72,6 +81,44 @@ func (w *world) expanding(claim *corev1.PersistentVolumeClaim) *Finding {
 	return finding.fix(w.findPods("the resizer tries again by itself; if this lasts, read its log"))
 }
 
+// growUnused is the fix that keeps a claim's pods away until its volume has grown.
+func (w *world) growUnused(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) Fix {
+	workload := workloadOf(pods[0])
+	mixed := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return workloadOf(pod) != workload })
+	fix := Fix{
+		Description: fmt.Sprintf("stop %s until the volume has grown", listOf("pod", namesOf(pods))),
+		Warning:     stopWarning(pods),
+	}
+	// Pods return whether or not the volume has grown.
+	grown := regardless(w.command("wait", "pv/"+claim.Spec.VolumeName, timeoutFor(pods),
+		"--for=jsonpath={.spec.capacity.storage}="+claim.Spec.Resources.Requests.Storage().String()))
+	named := metav1.ObjectMeta{Namespace: claim.Namespace, Name: workload.Name}
+	var owner metav1.Object
+	switch {
+	case w.isEphemeral(claim):
+		return Fix{Description: "ask for the size in the pod's template; an ephemeral volume goes with its pod, so this one cannot grow"}
+	case mixed, w.operatorOver(pods[0]) != "":
+		return fix
+	case workload == Ref{}:
+		return w.stopPods(pods)
+	case workload.Kind == kindDeployment:
+		deployment := &appsv1.Deployment{ObjectMeta: named}
+		fix.Command = inTurn("replicas=$("+w.kubectl("get", deployment, "-o", "jsonpath={.spec.replicas}")+")",
+			w.kubectl("scale", deployment, "--replicas=0"), grown, w.kubectl("scale", deployment)+` --replicas="$replicas"`)
+		return fix
+	case workload.Kind == kindStatefulSet:
+		owner = &appsv1.StatefulSet{ObjectMeta: named}
+	case workload.Kind == kindDaemonSet:
+		owner = &appsv1.DaemonSet{ObjectMeta: named}
+	default:
+		return fix
+	}
+	stop := w.deletePods(pods, "--ignore-not-found", "--wait=false")
+	fix.Command = withSaved(w.setAside(owner), stop, grown, w.createSaved(savedWorkload))
+	fix.Warning += " " + asideWarning(owner)
+	return fix
+}
+
 // standIn is what a claim's status tells of a volume that cannot be read.
 func standIn(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	volume := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
@@ -79,7 +126,8 @@ func standIn(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 		ClaimRef: &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
 	}}
 	volume.Name = claim.Spec.VolumeName
-	if conditions.Find(claim, corev1.PersistentVolumeClaimFileSystemResizePending) != nil || expansion.State(claim) == corev1.PersistentVolumeClaimNodeResizeInfeasible {
+	if conditions.Find(claim, corev1.PersistentVolumeClaimFileSystemResizePending) != nil ||
+		expansion.State(claim) == corev1.PersistentVolumeClaimNodeResizeInfeasible {
 		volume.Spec.Capacity = claim.Spec.Resources.Requests
 	}
 	return volume
@@ -113,12 +161,17 @@ func (w *world) modifying(claim *corev1.PersistentVolumeClaim) *Finding {
 		return nil
 	}
 	target := status.TargetVolumeAttributesClassName
-	finding := w.claimFinding(ModificationStuck, claim, roleVolume, "the change to attributes class %s is %s%s", target, status.Status, failure)
-	if waiting := conditions.Find(claim, corev1.PersistentVolumeClaimVolumeModifyingVolume); failure == "" && waiting != nil && waiting.Message != "" {
+	finding := w.claimFinding(ModificationStuck, claim, roleVolume,
+		"the change to attributes class %s is %s%s", target, status.Status, failure)
+	waiting := conditions.Find(claim, corev1.PersistentVolumeClaimVolumeModifyingVolume)
+	if failure == "" && waiting != nil && waiting.Message != "" {
 		finding.Message += ": " + waiting.Message
 	}
 	if status.Status == corev1.PersistentVolumeClaimModifyVolumePending {
-		finding.fix(Fix{Description: "create VolumeAttributesClass " + target + " if it is missing", Command: w.command("get", "volumeattributesclasses")})
+		finding.fix(Fix{
+			Description: "create VolumeAttributesClass " + target + " if it is missing",
+			Command:     w.command("get", "volumeattributesclasses"),
+		})
 	}
 	back := remove("/spec/volumeAttributesClassName")
 	if current := claim.Status.CurrentVolumeAttributesClassName; current != nil {

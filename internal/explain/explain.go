@@ -109,7 +109,8 @@ func (w *world) explainTarget(report *Report) error {
 	case target.Kind == kindClaim && w.claims[name] != nil:
 		views = []focus{w.around(w.claims[name])}
 		for _, pod := range w.users[name] {
-			report.add(slices.DeleteFunc(w.forPod(pod), func(f *Finding) bool { return f.at.claimName != name.Name && f.at.claimName != "" })...)
+			ofAnother := func(f *Finding) bool { return f.at.claimName != name.Name && f.at.claimName != "" }
+			report.add(slices.DeleteFunc(w.forPod(pod), ofAnother)...)
 		}
 	case target.Kind == kindVolume && w.volumes[target.Name] != nil:
 		views = []focus{w.aroundVolume(w.volumes[target.Name])}

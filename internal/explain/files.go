@@ -52,13 +52,15 @@ func Files(objects []manifest.Object, query Query) (*Report, error) {
 		for _, object := range objects {
 			found[strconv.Quote(object.GVK.Kind)] = true
 		}
-		return nil, fmt.Errorf("the input has no claim, volume, snapshot or pod with volumes; its kinds are %v", slices.Sorted(maps.Keys(found)))
+		return nil, fmt.Errorf("the input has no claim, volume, snapshot or pod with volumes; its kinds are %v",
+			slices.Sorted(maps.Keys(found)))
 	}
 	if query.Target.Kind != "" && query.AllNamespaces {
 		// With no namespace asked for, a target is where the input has it.
 		for _, object := range decoded {
 			if ref := refOf(object); ref.Kind == query.Target.Kind && ref.Name == query.Target.Name {
-				if w.query.Namespace = ref.Namespace; ref.Namespace == query.Namespace {
+				w.query.Namespace = ref.Namespace
+				if ref.Namespace == query.Namespace {
 					break
 				}
 			}

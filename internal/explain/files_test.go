@@ -23,47 +23,59 @@ func offline(documents ...string) (*Report, error) {
 
 // dumped makes a manifest look as a cluster would return it.
 func dumped(object, metadata, status string) string {
-	return strings.TrimSuffix(strings.Replace(object, "metadata: {", "metadata: {resourceVersion: '1', "+metadata, 1), "}") + ", status: {" + status + "}}"
+	object = strings.Replace(object, "metadata: {", "metadata: {resourceVersion: '1', "+metadata, 1)
+	return strings.TrimSuffix(object, "}") + ", status: {" + status + "}}"
 }
 
 const (
-	defaultClass = `{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: csi.x, metadata: {name: standard, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}`
-	completed    = "uid: u, annotations: {pv.kubernetes.io/bind-completed: 'yes'}, "
+	defaultClass = `{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: csi.x,
+  metadata: {name: standard, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}`
+	completed = "uid: u, annotations: {pv.kubernetes.io/bind-completed: 'yes'}, "
 )
 
 func statefulSet(replicas int) string {
-	return fmt.Sprintf("{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {replicas: %d, template: {spec: {%s}}, volumeClaimTemplates: [%s]}}", replicas, podSpec("volumes: []"), claim("v", ""))
+	return workload(kindStatefulSet, "volumes: []", fmt.Sprintf("replicas: %d, volumeClaimTemplates: [%s]", replicas, claim("v", "")))
 }
 
 var offlineCases = map[string]struct {
 	documents []string
 	want      []string
 }{
-	"a claim that will bind":            {[]string{volume("a", ""), claim("data", ""), pod("web", "")}, nil},
-	"a claim that will be provisioned":  {[]string{class("@", "csi.x", late), claim("data", ""), pod("web", "")}, nil},
-	"the default class is filled in":    {[]string{defaultClass, claim("data", "storageClassName: null")}, nil},
-	"the default comes before a match":  {[]string{defaultClass, volume("a", "storageClassName: ''"), claim("data", "storageClassName: null, volumeName: a")}, []string{"VolumeMismatch pvc/data"}},
+	"a claim that will bind":           {[]string{volume("a", ""), claim("data", ""), pod("web", "")}, nil},
+	"a claim that will be provisioned": {[]string{class("@", "csi.x", late), claim("data", ""), pod("web", "")}, nil},
+	"the default class is filled in":   {[]string{defaultClass, claim("data", "storageClassName: null")}, nil},
+	"the default comes before a match": {
+		[]string{defaultClass, volume("a", "storageClassName: ''"), claim("data", "storageClassName: null, volumeName: a")},
+		[]string{"VolumeMismatch pvc/data"}},
 	"volumeMode defaults to Filesystem": {[]string{volume("a", "volumeMode: Filesystem"), claim("data", "")}, nil},
 	"two claims cannot share a volume":  {[]string{volume("a", ""), claim("one", ""), claim("two", "")}, []string{"VolumeTaken pvc/two"}},
 	"a StatefulSet needs more volumes":  {[]string{volume("a", ""), statefulSet(2)}, []string{"VolumeTaken pvc/v-db-1"}},
 	"a StatefulSet needs more local volumes": {
 		[]string{class("@", byHand, late), volume("a", ""), volume("b", ""), statefulSet(3)}, []string{"NoVolumeFits pvc/v-db-2"}},
 	"a StatefulSet passes a quota": {
-		[]string{class("@", "csi.x", ""), statefulSet(3), "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {x.storageclass.storage.k8s.io/persistentvolumeclaims: 2}}}"},
+		[]string{class("@", "csi.x", ""), statefulSet(3),
+			"{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, " +
+				"spec: {hard: {x.storageclass.storage.k8s.io/persistentvolumeclaims: 2}}}"},
 		[]string{"QuotaExceeded statefulset/db"}},
 	"a Deployment is a consumer": {
-		[]string{class("@", "csi.x", late), claim("data", ""), "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {spec: {" + podSpec("") + "}}}}"}, nil},
+		[]string{class("@", "csi.x", late), claim("data", ""), workload(kindDeployment, "", "")}, nil},
 	"an ephemeral claim is looked at": {[]string{defaultClass, pod("web", ephemeralVolume)}, []string{"ClassMissing pvc/web-v"}},
-	"a class has a bad parameter":     {[]string{class("@", "csi.x", "parameters: {csi.storage.k8s.io/fs-type: xfs}"), claim("data", "")}, []string{"ProvisioningFailed pvc/data"}},
-	"an in-tree provisioner is gone":  {[]string{class("@", "kubernetes.io/glusterfs", ""), claim("data", "")}, []string{"ProvisionerAbsent pvc/data"}},
+	"a class has a bad parameter": {
+		[]string{class("@", "csi.x", "parameters: {csi.storage.k8s.io/fs-type: xfs}"), claim("data", "")},
+		[]string{"ProvisioningFailed pvc/data"}},
+	"an in-tree provisioner is gone": {
+		[]string{class("@", "kubernetes.io/glusterfs", ""), claim("data", "")}, []string{"ProvisionerAbsent pvc/data"}},
 	"a class allows no node": {
-		[]string{class("@", "csi.x", late+", allowedTopologies: [{matchLabelExpressions: [{key: zone, values: [b]}]}]"), claim("data", ""), pod("web", ""),
+		[]string{class("@", "csi.x", late+", allowedTopologies: [{matchLabelExpressions: [{key: zone, values: [b]}]}]"),
+			claim("data", ""), pod("web", ""),
 			"{apiVersion: v1, kind: Node, metadata: {name: a, labels: {scene: x, zone: a}}}"}, []string{"NodeAffinity pvc/data"}},
 	"a volume admits one pod": {
-		[]string{volume("a", "accessModes: [ReadWriteOncePod], claimRef: {namespace: default, name: data}"), claim("data", "volumeName: a"), pod("one", ""), pod("two", "")},
+		[]string{volume("a", "accessModes: [ReadWriteOncePod], claimRef: {namespace: default, name: data}"),
+			claim("data", "volumeName: a"), pod("one", ""), pod("two", "")},
 		[]string{"ReadWriteOncePodInUse pod/two"}},
-	"kinds with no bearing are passed over": {[]string{volume("a", ""), "{apiVersion: v1, kind: Service}", "{apiVersion: example.com/v1, kind: Pod}",
-		"{apiVersion: events.k8s.io/v1, kind: Event}", "{apiVersion: storage.k8s.io/v1, kind: Future, metadata: {uid: u}}"}, nil},
+	"kinds with no bearing are passed over": {
+		[]string{volume("a", ""), "{apiVersion: v1, kind: Service}", "{apiVersion: example.com/v1, kind: Pod}",
+			"{apiVersion: events.k8s.io/v1, kind: Event}", "{apiVersion: storage.k8s.io/v1, kind: Future, metadata: {uid: u}}"}, nil},
 	"a dump of claims alone":  {[]string{dumped(claim("data", "volumeName: a"), completed, "phase: Bound, capacity: {storage: 1Gi}")}, nil},
 	"a dump of volumes alone": {[]string{dumped(volume("a", "claimRef: {namespace: app, name: data, uid: u}"), "", "phase: Bound")}, nil},
 	"a dump of pods alone":    {[]string{dumped(pod("web", "nodeName: a"), "", "phase: Pending")}, nil},
@@ -142,7 +154,8 @@ func TestTextFromObjectsStaysText(t *testing.T) {
 }
 
 func TestStyleColorsAndWrapsProseButNotCommands(t *testing.T) {
-	report, err := offline(dumped(claim("data", ""), "", "phase: Pending"), dumped(volume("a", "capacity: {storage: 1M}"), "", "phase: Available"))
+	report, err := offline(dumped(claim("data", ""), "", "phase: Pending"),
+		dumped(volume("a", "capacity: {storage: 1M}"), "", "phase: Available"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -151,7 +164,8 @@ func TestStyleColorsAndWrapsProseButNotCommands(t *testing.T) {
 		t.Fatal(err)
 	}
 	command, _, _ := strings.Cut(report.Findings[0].Fixes[0].Command, "\n")
-	if !strings.Contains(out.String(), "\x1b[36m"+command+"\x1b[0m\n") || !strings.Contains(out.String(), "No volume fits the claim, and none\n") {
+	if !strings.Contains(out.String(), "\x1b[36m"+command+"\x1b[0m\n") ||
+		!strings.Contains(out.String(), "No volume fits the claim, and none\n") {
 		t.Errorf("drawn as\n%s", &out)
 	}
 }

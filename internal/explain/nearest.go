@@ -37,6 +37,7 @@ func (n nearMiss) weigh(claim *corev1.PersistentVolumeClaim) (distance int) {
 	if binding.NamesClaim(n.volume, claim) {
 		return 0
 	}
+	wanted, offered := storagehelpers.GetPersistentVolumeClaimClass(claim), storagehelpers.GetPersistentVolumeClass(n.volume)
 	for _, lack := range n.lacks {
 		switch {
 		case lack.Check == binding.CheckTaken && inService(n.volume):
@@ -45,7 +46,7 @@ func (n nearMiss) weigh(claim *corev1.PersistentVolumeClaim) (distance int) {
 			distance += 3
 		case lack.Check != binding.CheckClass:
 			distance += 2
-		case len(n.lacks) == 1 && closest(storagehelpers.GetPersistentVolumeClaimClass(claim), []string{storagehelpers.GetPersistentVolumeClass(n.volume)}) != "":
+		case len(n.lacks) == 1 && closest(wanted, []string{offered}) != "":
 			distance += misspelt
 		default:
 			distance += misspelt + 2
@@ -95,7 +96,8 @@ func (w *world) withNearest(finding *Finding) *Finding {
 	anyClass := slices.Contains([]Cause{NoClass, EmptyClass, ClassMissing, NoVolumeFits}, finding.Cause)
 	for _, near := range w.stock.nearest(finding.at.claim) {
 		// A volume with no class may have been meant for a claim that got the default.
-		if !anyClass && near.distance > misspelt && near.fails(binding.CheckClass) && storagehelpers.GetPersistentVolumeClass(near.volume) != "" {
+		hasClass := storagehelpers.GetPersistentVolumeClass(near.volume) != ""
+		if !anyClass && near.distance > misspelt && near.fails(binding.CheckClass) && hasClass {
 			continue
 		}
 		finding.Nearest = append(finding.Nearest, near.describe())

@@ -24,9 +24,9 @@ func (w *world) noFit(claim *corev1.PersistentVolumeClaim, step binding.Step) *F
 		return w.withNearest(finding)
 	}
 	near, fixes := nearest[0], w.takeVolume(claim, nearest[0])
-	meant := binding.NamesClaim(near.volume, claim) || !near.fails(binding.CheckClass) && (len(near.lacks) == 1 || step.Cause != binding.NoClassAndNoFit)
+	ofItsClass := !near.fails(binding.CheckClass) && (len(near.lacks) == 1 || step.Cause != binding.NoClassAndNoFit)
 	switch {
-	case meant:
+	case binding.NamesClaim(near.volume, claim), ofItsClass && !hasSource(claim):
 		finding.Cause, finding.at.broken = NoVolumeFits, roleVolume
 		if near.fails(binding.CheckTaken) && (len(near.lacks) == 1 || binding.NamesClaim(near.volume, claim)) {
 			finding.Cause = takenCause(claim, near.volume)
@@ -37,6 +37,9 @@ func (w *world) noFit(claim *corev1.PersistentVolumeClaim, step binding.Step) *F
 		}
 		if step.Cause == binding.ClassMissing && !near.fails(binding.CheckClass) {
 			finding.Fixes = []Fix{addVolume(claim)} // The class is a name that volumes share, and no slip.
+		}
+		if binding.NamesClaim(near.volume, claim) && len(fixes) > 0 {
+			finding.Fixes = nil // They would give the claim another volume than its own.
 		}
 		finding.Fixes = append(fixes, finding.Fixes...)
 	case len(near.lacks) == 1 && !inService(near.volume):
@@ -51,15 +54,21 @@ func (w *world) noFit(claim *corev1.PersistentVolumeClaim, step binding.Step) *F
 
 func (w *world) classFault(claim *corev1.PersistentVolumeClaim, step binding.Step) *Finding {
 	finding := w.claimFinding(NoVolumeFits, claim, roleClass, "%s", w.unserved(claim, step))
-	name, usable := storagehelpers.GetPersistentVolumeClaimClass(step.Claim), w.usableClass("")
+	name, usable := storagehelpers.GetPersistentVolumeClaimClass(step.Claim), w.usableClass(claim, "")
 	w.sees(kindVolume)
 	switch {
 	case !storagehelpers.PersistentVolumeClaimHasClass(step.Claim):
 		finding.Cause = NoClass
 		if w.sees(kindClass) && usable != nil {
-			return finding.fix(
-				Fix{Description: fmt.Sprintf("give the claim storageClassName %q", usable.Name), Command: w.patch(claim, setClass(claim, usable.Name))},
-				Fix{Description: "make " + usable.Name + " the default for the whole cluster", Command: w.kubectl("annotate", usable, "--overwrite", binding.DefaultClassAnnotation+"=true")})
+			return finding.fix(Fix{
+				Description: fmt.Sprintf("give the claim storageClassName %q", usable.Name),
+				Command:     w.patch(claim, setClass(claim, usable.Name)),
+				Warning:     w.fillWarning(claim),
+			}, Fix{
+				Description: "make " + usable.Name + " the default for the whole cluster",
+				Command:     w.kubectl("annotate", usable, "--overwrite", binding.DefaultClassAnnotation+"=true"),
+				Warning:     w.fillWarning(claim),
+			})
 		}
 		finding.fix(Fix{Description: "install a provisioner, and mark its StorageClass as the default"})
 	case name == "":
@@ -72,12 +81,18 @@ func (w *world) classFault(claim *corev1.PersistentVolumeClaim, step binding.Ste
 		if w.sees(kindClass) {
 			finding.Message = step.Message
 		}
-		if meant := w.spelling.guess(Ref{Kind: kindClass, Name: name}, w.classNames); meant != "" {
+		meant := w.spelling.guess(Ref{Kind: kindClass, Name: name}, w.classNames)
+		if meant != "" && w.mayFill(claim, w.classes[meant]) {
 			finding.Message += fmt.Sprintf("; did you mean %q?", meant)
 			return finding.fix(w.useClass(claim, meant))
 		}
 		if usable != nil {
 			finding.fix(w.useClass(claim, usable.Name))
+		}
+		if hasSource(claim) {
+			return finding.fix(Fix{
+				Description: fmt.Sprintf("create a StorageClass named %q, for the driver that has the claim's source", name),
+			})
 		}
 		return finding.fix(Fix{Description: fmt.Sprintf("create a StorageClass named %q, or a PersistentVolume of that class", name)})
 	case w.classes[name] != nil && w.classes[name].Provisioner != storagehelpers.NotSupportedProvisioner:
@@ -111,8 +126,13 @@ func whyNoneIsMade(step binding.Step, class *storagev1.StorageClass) string {
 }
 
 func addVolume(claim *corev1.PersistentVolumeClaim) Fix {
-	return Fix{Description: fmt.Sprintf("add a PersistentVolume of class %q that offers %s %s",
-		storagehelpers.GetPersistentVolumeClaimClass(claim), claim.Spec.Resources.Requests.Storage(), shape(claim.Spec.AccessModes, claim.Spec.VolumeMode))}
+	class, spec := storagehelpers.GetPersistentVolumeClaimClass(claim), &claim.Spec
+	fix := Fix{Description: fmt.Sprintf("add a PersistentVolume of class %q that offers %s %s",
+		class, spec.Resources.Requests.Storage(), shape(spec.AccessModes, spec.VolumeMode))}
+	if hasSource(claim) {
+		fix.Warning = "Put the data on it first: nothing fills such a volume from the claim's data source."
+	}
+	return fix
 }
 
 func (w *world) classNames() []string {
@@ -130,16 +150,19 @@ func provisionerOf(class *storagev1.StorageClass) string {
 	return class.Provisioner
 }
 
-// usableClass returns the class that is likeliest to provision, leaving aside
+// usableClass returns the class that is likeliest to provision a claim, leaving aside
 // one provisioner: the default, else one whose driver some node has, else any.
-func (w *world) usableClass(except string) (best *storagev1.StorageClass) {
+func (w *world) usableClass(claim *corev1.PersistentVolumeClaim, except string) (best *storagev1.StorageClass) {
 	defaultClass := w.binder.DefaultClass()
 	rank := func(class *storagev1.StorageClass) int {
 		return slices.Index([]bool{class == defaultClass, w.registered[provisionerOf(class)], true}, true)
 	}
 	for _, class := range w.classes {
-		if provisioner := provisionerOf(class); provisioner != "" && provisioner != except &&
-			(best == nil || cmp.Or(cmp.Compare(rank(class), rank(best)), cmp.Compare(class.Name, best.Name)) < 0) {
+		provisioner := provisionerOf(class)
+		if provisioner == "" || provisioner == except || !w.mayFill(claim, class) {
+			continue
+		}
+		if best == nil || cmp.Or(cmp.Compare(rank(class), rank(best)), cmp.Compare(class.Name, best.Name)) < 0 {
 			best = class
 		}
 	}

@@ -2,7 +2,6 @@ package explain
 
 import (
 	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
@@ -14,7 +13,8 @@ import (
 func (w *world) pending(claim *corev1.PersistentVolumeClaim, step binding.Step) *Finding {
 	switch step.Cause {
 	case binding.Bound:
-		finding := w.claimFinding(WaitsForBinder, claim, roleClaim, "volume %s fits the claim, and the volume controller has not bound them yet", step.Volume.Name)
+		finding := w.claimFinding(WaitsForBinder, claim, roleClaim,
+			"volume %s fits the claim, and the volume controller has not bound them yet", step.Volume.Name)
 		finding.at.volume = w.volumes[step.Volume.Name]
 		return finding.fix(w.checkController())
 	case binding.NamedVolumeMissing, binding.LostVolume:
@@ -22,13 +22,14 @@ func (w *world) pending(claim *corev1.PersistentVolumeClaim, step binding.Step) 
 	case binding.NamedVolumeMismatched, binding.NamedVolumeTaken:
 		return w.namedVolumeUnfit(claim, step)
 	case binding.InvalidSelector:
-		return w.claimFinding(NoVolumeFits, claim, roleClaim, "%s", step.Message).fix(w.changeClaim(claim, "no selector", remove("/spec/selector")))
+		return w.claimFinding(NoVolumeFits, claim, roleClaim, "%s", step.Message).fix(w.dropSelector(claim))
 	case binding.WaitsForConsumer:
 		return w.withNearest(w.waitsForConsumer(claim, step))
 	case binding.WaitsForProvisioner:
 		return w.withNearest(w.waitsForProvisioner(claim, step))
 	case binding.ClassMissing:
-		if !w.sees(kindClass) && (!w.offline || w.lastEvent(claim, because("WaitForFirstConsumer", "WaitForPodScheduled", "ExternalProvisioning")) != nil) {
+		ofAClass := because("WaitForFirstConsumer", "WaitForPodScheduled", "ExternalProvisioning")
+		if !w.sees(kindClass) && (!w.offline || w.lastEvent(claim, ofAClass) != nil) {
 			return w.withNearest(w.undetermined(claim, roleClass))
 		}
 	}
@@ -51,17 +52,17 @@ func (w *world) namedVolumeMissing(claim *corev1.PersistentVolumeClaim, step bin
 	finding := w.claimFinding(VolumeMissing, claim, roleVolume, "%s", step.Message)
 	if meant := w.spelling.guess(Ref{Kind: kindVolume, Name: name}, w.stock.freeNames); meant != "" {
 		finding.Message += "; did you mean " + meant + "?"
-		fix := w.changeClaim(claim, "volumeName "+meant, set("/spec/volumeName", meant))
-		fix.Warning = strings.TrimSpace("The claim gets whatever " + meant + " holds. " + fix.Warning)
-		finding.fix(fix)
+		fix := w.changeClaim(claim, "volumeName "+meant, set(volumeNamePath, meant))
+		finding.fix(fix.warn("The claim gets whatever " + meant + " holds."))
 	}
-	return finding.fix(Fix{Description: "create a PersistentVolume named " + name}, w.dropVolumeName(claim))
+	return finding.fix(Fix{Description: "create a PersistentVolume named " + name}, dropVolumeName(claim))
 }
 
-func (w *world) dropVolumeName(claim *corev1.PersistentVolumeClaim) Fix {
-	fix := w.changeClaim(claim, "no volumeName, so that any volume will do", remove("/spec/volumeName"))
-	fix.Warning = strings.TrimSpace("The claim will not get the data of " + claim.Spec.VolumeName + ". " + fix.Warning)
-	return fix
+func dropVolumeName(claim *corev1.PersistentVolumeClaim) Fix {
+	return Fix{
+		Description: "if any volume will do, create the claim again with no volumeName",
+		Warning:     "The claim will not get the data of " + claim.Spec.VolumeName + ".",
+	}
 }
 
 func (w *world) namedVolumeUnfit(claim *corev1.PersistentVolumeClaim, step binding.Step) *Finding {
@@ -75,11 +76,12 @@ func (w *world) namedVolumeUnfit(claim *corev1.PersistentVolumeClaim, step bindi
 		finding.Nearest = []Near{near.describe()}
 		finding.Message = "the claim names a volume that does not fit it"
 	}
-	if class := w.binder.DefaultClass(); near.fails(binding.CheckClass) && storagehelpers.GetPersistentVolumeClass(near.volume) == "" &&
+	class := w.binder.DefaultClass()
+	if near.fails(binding.CheckClass) && storagehelpers.GetPersistentVolumeClass(near.volume) == "" &&
 		class != nil && class.Name == storagehelpers.GetPersistentVolumeClaimClass(claim) {
 		finding.Message += `. A claim that leaves storageClassName unset gets the default class; only "" means no class`
 	}
-	return finding.fix(w.takeVolume(claim, near)...).fix(w.dropVolumeName(claim))
+	return finding.fix(w.takeVolume(claim, near)...).fix(dropVolumeName(claim))
 }
 
 func takenCause(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) Cause {

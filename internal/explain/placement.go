@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/binding"
 	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/protection"
@@ -110,7 +111,8 @@ func (w *world) canServe(claim *corev1.PersistentVolumeClaim) nodeTest {
 	class := w.classOf(claim)
 	return func(node *corev1.Node) bool {
 		if provisionerOf(class) != "" && provisioning.Allows(class.AllowedTopologies, node.Labels) {
-			if room := w.room(class, node); room == nil || room.Cmp(*claim.Spec.Resources.Requests.Storage()) >= 0 {
+			room := w.room(class, node)
+			if room == nil || amount.Compare(*room, *claim.Spec.Resources.Requests.Storage()) >= 0 {
 				return true
 			}
 		}
@@ -131,10 +133,11 @@ func (w *world) room(class *storagev1.StorageClass, node *corev1.Node) *resource
 	room := new(resource.Quantity)
 	for _, capacity := range w.capacities[class.Name] {
 		size := cmp.Or(capacity.MaximumVolumeSize, capacity.Capacity)
-		if size == nil || size.Cmp(*room) <= 0 {
+		if size == nil || amount.Compare(*size, *room) <= 0 {
 			continue
 		}
-		if topology, err := metav1.LabelSelectorAsSelector(capacity.NodeTopology); err == nil && topology.Matches(labels.Set(node.Labels)) {
+		topology, err := metav1.LabelSelectorAsSelector(capacity.NodeTopology)
+		if err == nil && topology.Matches(labels.Set(node.Labels)) {
 			room = size
 		}
 	}
@@ -154,13 +157,18 @@ func (w *world) nowhereToProvision(pod *corev1.Pod, claim *corev1.PersistentVolu
 	}
 	allowed := filter(nodes, func(node *corev1.Node) bool { return provisioning.Allows(class.AllowedTopologies, node.Labels) })
 	if len(allowed) == 0 {
-		finding := w.claimFinding(NodeAffinity, claim, roleClass, "the allowedTopologies of class %s leave out every node that pod %s can use", class.Name, pod.Name)
+		finding := w.claimFinding(NodeAffinity, claim, roleClass,
+			"the allowedTopologies of class %s leave out every node that pod %s can use", class.Name, pod.Name)
 		finding.at.pod = pod
-		return finding.fix(Fix{Description: "let the pod run where the class allows, or use another class", Command: w.kubectl("get", class, "-o", "yaml")})
+		return finding.fix(Fix{
+			Description: "let the pod run where the class allows, or use another class",
+			Command:     w.kubectl("get", class, "-o", "yaml"),
+		})
 	}
-	best := slices.MaxFunc(allowed, func(a, b *corev1.Node) int { return w.room(class, a).Cmp(*w.room(class, b)) })
+	best := slices.MaxFunc(allowed, func(a, b *corev1.Node) int { return amount.Compare(*w.room(class, a), *w.room(class, b)) })
 	room := w.room(class, best)
-	finding := w.claimFinding(NoCapacity, claim, roleClass, "the claim asks for %s of class %s, and ", claim.Spec.Resources.Requests.Storage(), class.Name)
+	finding := w.claimFinding(NoCapacity, claim, roleClass,
+		"the claim asks for %s of class %s, and ", claim.Spec.Resources.Requests.Storage(), class.Name)
 	finding.at.pod = pod
 	if room.IsZero() {
 		finding.Message += fmt.Sprintf("driver %s reports no room on any node that pod %s can use", provisionerOf(class), pod.Name)
@@ -168,7 +176,10 @@ func (w *world) nowhereToProvision(pod *corev1.Pod, claim *corev1.PersistentVolu
 		finding.Message += fmt.Sprintf("the most that a node of pod %s has room for is %s, on %s", pod.Name, room, best.Name)
 		finding.fix(w.changeClaim(claim, "a request of "+room.String(), set(requestPath, room)))
 	}
-	return finding.fix(Fix{Description: "free or add storage, and check that the driver publishes its capacity", Command: w.command("get", "csistoragecapacities", "-A")})
+	return finding.fix(Fix{
+		Description: "free or add storage, and check that the driver publishes its capacity",
+		Command:     w.command("get", "csistoragecapacities", "-A"),
+	})
 }
 
 // outOfReach explains why a pod cannot be on any node that reaches a volume.
@@ -181,13 +192,17 @@ func (w *world) outOfReach(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim,
 		return finding.fix(Fix{
 			Description: "bring that node back, or add one that can reach the disk",
 			Command:     w.command("get", "nodes", "--show-labels"),
-			Warning:     "Do not just put the label on another node: the pod would get whatever is at the volume's path there, not its data.",
+			Warning: "Do not just put the label on another node: " +
+				"the pod would get whatever is at the volume's path there, not its data.",
 		})
 	}
 	finding.Message += fmt.Sprintf(" (%s)", listOf("node", namesOf(homes)))
 	home := cmp.Or(first(homes, admits(pod)), first(homes, selects(pod)), homes[0])
 	taint, tainted := untolerated(pod, home)
 	switch {
+	case workloadOf(pod).Kind == kindDaemonSet && (pod.Spec.NodeName != "" || !selects(pod)(home)):
+		finding.Message += ", but a DaemonSet's pod is tied to its own node"
+		return finding.fix(Fix{Description: "give " + workloadOf(pod).String() + " a node selector for the nodes that reach the volume"})
 	case pod.Spec.NodeName != "":
 		finding.Message += ", but the pod is on " + pod.Spec.NodeName
 		return finding.fix(w.changePod(pod, "no nodeName, so that the scheduler puts it with its volume", remove("/spec/nodeName")))
@@ -203,10 +218,16 @@ func (w *world) outOfReach(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim,
 		return finding.fix(w.changePod(pod, "no node selector or affinity", ops...))
 	case tainted && home.Spec.Unschedulable:
 		finding.Message += ", but " + home.Name + " is cordoned"
-		return finding.fix(Fix{Description: "if its maintenance is over, let " + home.Name + " take pods again", Command: w.kubectl("uncordon", home)})
+		return finding.fix(Fix{
+			Description: "if its maintenance is over, let " + home.Name + " take pods again",
+			Command:     w.kubectl("uncordon", home),
+		})
 	case tainted:
 		finding.Message += fmt.Sprintf(", but the pod does not tolerate the taint %s of %s", taint.ToString(), home.Name)
-		return finding.fix(Fix{Description: "clear the reason for the taint, or give the pod a toleration", Command: w.kubectl("describe", home)})
+		return finding.fix(Fix{
+			Description: "clear the reason for the taint, or give the pod a toleration",
+			Command:     w.kubectl("describe", home),
+		})
 	default:
 		finding.Message += ", but the pod's other volumes are elsewhere"
 		return finding.fix(Fix{Description: "copy the data of one volume to a new claim beside the others"})

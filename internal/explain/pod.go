@@ -17,11 +17,12 @@ import (
 // starting reports whether a pod may yet be waiting for its volumes. Its sandbox
 // and its containers come only after they are mounted.
 func starting(pod *corev1.Pod) bool {
+	containers := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	return pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil &&
 		!slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
 		}) &&
-		!slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(s corev1.ContainerStatus) bool {
+		!slices.ContainsFunc(containers, func(s corev1.ContainerStatus) bool {
 			return s.State.Waiting == nil || !slices.Contains([]string{"ContainerCreating", "PodInitializing"}, s.State.Waiting.Reason)
 		})
 }
@@ -96,7 +97,8 @@ func (w *world) claimMissing(at focus, source *corev1.Volume) *Finding {
 	if !w.sees(kindClaim) && !draft(pod) {
 		return nil
 	}
-	finding := newFinding(ClaimMissing, pod, at, roleClaim, "the pod uses claim %s, which does not exist in namespace %s", at.claimName, pod.Namespace)
+	finding := newFinding(ClaimMissing, pod, at, roleClaim,
+		"the pod uses claim %s, which does not exist in namespace %s", at.claimName, pod.Namespace)
 	if source.Ephemeral != nil {
 		finding.Message = fmt.Sprintf("claim %s, for the ephemeral volume %s, has not been created", at.claimName, source.Name)
 		if event := w.lastEvent(pod, because("FailedBinding")); event != nil {
@@ -105,14 +107,30 @@ func (w *world) claimMissing(at focus, source *corev1.Volume) *Finding {
 		}
 		return finding.fix(w.checkController())
 	}
-	unused := func() []string {
-		return filter(namesIn(w.claims, pod.Namespace), func(name string) bool { return len(w.users[key{Namespace: pod.Namespace, Name: name}]) == 0 })
+	name := key{Namespace: pod.Namespace, Name: at.claimName}
+	if left := w.leftBy(name); len(left) > 0 {
+		finding.Message += "; its data is on " + listOf("volume", namesOf(left))
+		for _, volume := range left[:min(len(left), nearestShown)] {
+			finding.fix(w.claimAgain(name, volume))
+		}
+		return finding
 	}
-	if meant := w.spelling.guess(Ref{Kind: kindClaim, Namespace: pod.Namespace, Name: at.claimName}, unused); meant != "" {
+	if place := w.replicas[name]; place != nil {
+		return finding.fix(Fix{
+			Description: "see why StatefulSet " + place.set.Name + " does not create the claim",
+			Command:     w.kubectl("describe", place.set),
+		})
+	}
+	unused := func() []string {
+		return filter(namesIn(w.claims, pod.Namespace), func(name string) bool {
+			return len(w.users[key{Namespace: pod.Namespace, Name: name}]) == 0
+		})
+	}
+	meant := w.spelling.guess(Ref{Kind: kindClaim, Namespace: pod.Namespace, Name: at.claimName}, unused)
+	if meant != "" {
 		finding.Message += "; did you mean " + meant + "?"
 		fix := w.changePod(pod, "claimName "+meant, set(volumePath(pod, source)+"/persistentVolumeClaim/claimName", meant))
-		fix.Warning = "The pod can then read and overwrite the data of claim " + meant + "."
-		finding.fix(fix)
+		finding.fix(fix.warn("The pod can then read and overwrite the data of claim " + meant + "."))
 	}
 	return finding.fix(Fix{Description: "create claim " + at.claimName + " in namespace " + pod.Namespace})
 }
@@ -122,7 +140,8 @@ func volumePath(pod *corev1.Pod, source *corev1.Volume) string {
 }
 
 func (w *world) notOwned(at focus, source *corev1.Volume, reason error) *Finding {
-	finding := newFinding(EphemeralClaimNotOwned, at.pod, at, roleClaim, "%v; the ephemeral volume %s needs that very name", reason, source.Name)
+	finding := newFinding(EphemeralClaimNotOwned, at.pod, at, roleClaim,
+		"%v; the ephemeral volume %s needs that very name", reason, source.Name)
 	if owner := metav1.GetControllerOf(at.claim); owner != nil {
 		finding.Message += fmt.Sprintf(", and it belongs to %s %s (UID %s)", owner.Kind, owner.Name, owner.UID)
 	}
@@ -130,14 +149,11 @@ func (w *world) notOwned(at focus, source *corev1.Volume, reason error) *Finding
 		rename := []op{set("/metadata/name", at.pod.Name+"-2"), remove("/metadata/resourceVersion")}
 		finding.fix(Fix{
 			Description: "give the pod another name, and its claim gets one too",
-			Command:     inTurn(w.copyInto(at.pod, rename, "create"), w.kubectl("delete", at.pod)),
+			Command:     inTurn(w.copyInto(at.pod, rename, "create"), w.kubectl("delete", at.pod, "--wait=false")),
 		})
 	}
-	return finding.fix(Fix{
-		Description: "delete the claim that is in the way",
-		Command:     w.kubectl("delete", at.claim),
-		Warning:     "That claim is someone else's. " + lossWarning(at.volume),
-	})
+	inTheWay := w.deleteClaim(at.claim, "delete the claim that is in the way")
+	return finding.fix(inTheWay.warn("That claim is someone else's. " + lossWarning(at.volume)))
 }
 
 func (w *world) wrongMode(at focus, name string, reason error) *Finding {
@@ -146,10 +162,13 @@ func (w *world) wrongMode(at focus, name string, reason error) *Finding {
 		right = "volumeDevices"
 	}
 	finding := newFinding(WrongVolumeMode, at.pod, at, rolePod, "the pod cannot use claim %s: %v", at.claimName, reason)
-	ops := slices.Concat(switchMode("/spec/initContainers", at.pod.Spec.InitContainers, name, block), switchMode("/spec/containers", at.pod.Spec.Containers, name, block))
+	ops := slices.Concat(
+		switchMode("/spec/initContainers", at.pod.Spec.InitContainers, name, block),
+		switchMode("/spec/containers", at.pod.Spec.Containers, name, block))
 	fix := w.changePod(at.pod, "volume "+name+" under "+right, ops...)
 	if block {
-		fix.Warning = "The container then gets a raw device at that path, not a directory. Writing to it overwrites what the volume holds."
+		fix = fix.warn("The container then gets a raw device at that path, not a directory. " +
+			"Writing to it overwrites what the volume holds.")
 	}
 	return finding.fix(fix, Fix{Description: "use another claim, of the mode that the pod expects; a claim's volumeMode cannot change"})
 }
@@ -176,14 +195,15 @@ func (w *world) exclusive(at focus) *Finding {
 		return nil
 	}
 	return newFinding(ReadWriteOncePodInUse, at.pod, at, roleClaim, "the pod cannot use claim %s: %v", at.claimName, err).
-		fix(w.stopRollout(at.pod, holder)...).fix(w.stopPods([]*corev1.Pod{holder}), Fix{Description: "give each pod a claim of its own"})
+		fix(w.makeWay(at.pod, []*corev1.Pod{holder})...).fix(Fix{Description: "give each pod a claim of its own"})
 }
 
 // hearsay passes on what the scheduler or the node says of a pod's volumes, when
 // the objects show nothing wrong.
 func (w *world) hearsay(pod *corev1.Pod) *Finding {
 	at := focus{pod: pod}
-	if verdict := schedulerVerdict(pod); pod.Spec.NodeName == "" && strings.Contains(strings.ToLower(verdict), "volume") {
+	verdict := schedulerVerdict(pod)
+	if pod.Spec.NodeName == "" && strings.Contains(strings.ToLower(verdict), "volume") {
 		return newFinding(WaitsForScheduler, pod, at, rolePod, "the scheduler says: %s", verdict).
 			fix(Fix{Description: "clear what the scheduler names; it tries again by itself", Command: w.kubectl("describe", pod)})
 	}
@@ -197,7 +217,8 @@ func (w *world) hearsay(pod *corev1.Pod) *Finding {
 	}
 	for i := range pod.Spec.Volumes {
 		claim := w.claim(pod.Namespace, podvolumes.ClaimName(pod, &pod.Spec.Volumes[i]))
-		if claim != nil && (strings.Contains(event.Message, `"`+claim.Spec.VolumeName+`"`) || strings.Contains(event.Message, `"`+pod.Spec.Volumes[i].Name+`"`)) {
+		quotes := func(name string) bool { return strings.Contains(event.Message, `"`+name+`"`) }
+		if claim != nil && (quotes(claim.Spec.VolumeName) || quotes(pod.Spec.Volumes[i].Name)) {
 			at = w.around(claim)
 			at.pod = pod
 		}

@@ -34,18 +34,24 @@ func (w *world) waitsForProvisioner(claim *corev1.PersistentVolumeClaim, step bi
 	node := claim.Annotations[storagehelpers.AnnSelectedNode]
 	switch {
 	case node != "" && w.sees(kindNode) && w.nodes[node] == nil:
-		return w.claimFinding(ProvisioningFailed, claim, roleNode, "the claim is to be provisioned on node %s, which does not exist", node).fix(w.reschedule(claim))
+		return w.claimFinding(ProvisioningFailed, claim, roleNode,
+			"the claim is to be provisioned on node %s, which does not exist", node).
+			fix(w.reschedule(claim))
 	case node != "" && w.registered[provisioner] && !w.hasDriver(node, provisioner):
-		return w.claimFinding(DriverNotOnNode, claim, roleNode, "the claim is to be provisioned on node %s, where driver %s is not registered", node, provisioner).
+		return w.claimFinding(DriverNotOnNode, claim, roleNode,
+			"the claim is to be provisioned on node %s, where driver %s is not registered", node, provisioner).
 			fix(w.startDriver(provisioner, node), w.reschedule(claim))
 	case w.lastEvent(claim, because("Provisioning")) != nil:
 		finding.Message = fmt.Sprintf("provisioner %s has begun to create the volume, and has reported no error", provisioner)
 	case !w.registered[provisioner] && (w.sees(kindCSINode) || w.sees(kindEvent)):
 		return w.provisionerAbsent(claim, provisioner)
 	case !provisioning.Provisioner{Driver: provisioner}.AskedBy(claim):
-		return w.claimFinding(WaitsForBinder, claim, roleClaim, "the volume controller has not handed the claim to provisioner %s yet", provisioner).fix(w.checkController())
+		return w.claimFinding(WaitsForBinder, claim, roleClaim,
+			"the volume controller has not handed the claim to provisioner %s yet", provisioner).
+			fix(w.checkController())
 	case w.sees(kindEvent) && !w.offline:
-		finding.Message += fmt.Sprintf("; the claim is %s old and the provisioner has not answered", duration.HumanDuration(w.now.Sub(claim.CreationTimestamp.Time)))
+		age := duration.HumanDuration(w.now.Sub(claim.CreationTimestamp.Time))
+		finding.Message += fmt.Sprintf("; the claim is %s old and the provisioner has not answered", age)
 	}
 	return finding.fix(logs)
 }
@@ -60,7 +66,8 @@ func (w *world) provisionerAbsent(claim *corev1.PersistentVolumeClaim, provision
 	}
 	finding := w.claimFinding(ProvisionerAbsent, claim, roleClass, "nothing seems to run provisioner %s: %s%s",
 		provisioner, strings.Join(signs, ", and "), didYouMean(provisioner, slices.Collect(maps.Keys(w.registered))))
-	if class := w.usableClass(provisioner); class != nil && w.proven(class) {
+	class := w.usableClass(claim, provisioner)
+	if class != nil && w.proven(class) {
 		finding.fix(w.useClass(claim, class.Name))
 	}
 	return finding.fix(w.findPods("install " + provisioner + ", or find out why its pods do not run"))
@@ -73,14 +80,18 @@ func (w *world) refused(claim, handed *corev1.PersistentVolumeClaim, class *stor
 	if err != nil {
 		return nil // Other provisioners take a source in another namespace.
 	}
-	if step, reason := provisioner.ForClaim(handed, class); step == provisioning.Refuse {
+	step, reason := provisioner.ForClaim(handed, class)
+	if step == provisioning.Refuse {
 		finding := w.claimFinding(ProvisioningFailed, claim, roleClaim, "%s", reason)
-		if nearest := w.stock.nearest(claim); len(nearest) > 0 && len(nearest[0].lacks) == 1 && !nearest[0].fails(binding.CheckSelector) {
+		nearest := w.stock.nearest(claim)
+		if len(nearest) > 0 && len(nearest[0].lacks) == 1 && !nearest[0].fails(binding.CheckSelector) {
 			finding.fix(w.takeVolume(claim, nearest[0])...)
 		}
-		return finding.fix(w.changeClaim(claim, "no selector", remove("/spec/selector")))
-	} else if step == provisioning.Leave && source.Kind == provisioning.FromPopulator && !draft(claim) {
-		return w.claimFinding(WaitsForProvisioner, claim, roleVolume, "%s", reason).fix(w.findPods("if this lasts, check that the populator for that kind is running"))
+		return finding.fix(w.dropSelector(claim))
+	}
+	if step == provisioning.Leave && source.Kind == provisioning.FromPopulator && !draft(claim) {
+		return w.claimFinding(WaitsForProvisioner, claim, roleVolume, "%s", reason).
+			fix(w.findPods("if this lasts, check that the populator for that kind is running"))
 	}
 	switch source.Kind {
 	case provisioning.FromSnapshot:
@@ -103,14 +114,17 @@ func (w *world) provisionerFailed(claim *corev1.PersistentVolumeClaim, class *st
 	finding := w.claimFinding(ProvisioningFailed, claim, roleVolume, "provisioner %s reports: %s", provisioner, event.Message)
 	if strings.Contains(event.Message, "ResourceExhausted") || strings.Contains(event.Message, "has no room") {
 		finding.Cause = NoCapacity
-		finding.fix(Fix{Description: "free or add storage for " + provisioner + ", which then tries again, or create the claim again with a smaller request"})
+		finding.fix(Fix{Description: "free or add storage for " + provisioner + ", which then tries again, " +
+			"or create the claim again with a smaller request"})
 	} else {
 		finding.fix(Fix{
-			Description: "put right what the error names, often a parameter or a secret of the class; the provisioner tries again by itself",
-			Command:     w.kubectl("get", class, "-o", "yaml"),
+			Description: "put right what the error names, often a parameter or a secret of the class; " +
+				"the provisioner tries again by itself",
+			Command: w.kubectl("get", class, "-o", "yaml"),
 		})
 	}
-	if other := w.usableClass(provisioner); other != nil && w.proven(other) {
+	other := w.usableClass(claim, provisioner)
+	if other != nil && w.proven(other) {
 		finding.fix(w.useClass(claim, other.Name))
 	}
 	return finding
@@ -125,7 +139,8 @@ func (w *world) badParameters(claim *corev1.PersistentVolumeClaim, class *storag
 		return nil
 	}
 	return w.claimFinding(ProvisioningFailed, claim, roleClass, "%v", err).
-		fix(Fix{Description: "correct the parameters of class " + class.Name + "; they cannot be edited, so delete the class and create it again, which leaves its volumes alone"})
+		fix(Fix{Description: "correct the parameters of class " + class.Name + "; " +
+			"they cannot be edited, so delete the class and create it again, which leaves its volumes alone"})
 }
 
 // proven reports whether there is any sign that a class works.
@@ -143,6 +158,7 @@ func (w *world) hasDriver(node, driver string) bool {
 }
 
 func (w *world) startDriver(driver, node string) Fix {
-	return w.findPods(fmt.Sprintf("run the node plugin of %s on %s; if its pod is not in this list, check its DaemonSet's tolerations and node selector", driver, node),
+	return w.findPods(fmt.Sprintf("run the node plugin of %s on %s; "+
+		"if its pod is not in this list, check its DaemonSet's tolerations and node selector", driver, node),
 		"--field-selector", "spec.nodeName="+node)
 }

@@ -32,7 +32,8 @@ func (r Ref) compare(other Ref) int {
 func ParseTarget(text string) (Ref, error) {
 	kind, name, _ := strings.Cut(text, "/")
 	ref := Ref{Name: name}
-	switch kind, _, _ = strings.Cut(strings.ToLower(kind), "."); kind {
+	kind, _, _ = strings.Cut(strings.ToLower(kind), ".")
+	switch kind {
 	case "pvc", "pvcs", "claim", "persistentvolumeclaim", "persistentvolumeclaims":
 		ref.Kind = kindClaim
 	case "pv", "pvs", "volume", "persistentvolume", "persistentvolumes":

@@ -64,7 +64,8 @@ func (r *Report) Render(w io.Writer, style Style) error {
 
 // paint is the one way by which text gets onto the page.
 func (p *page) paint(c color, text string) string {
-	if text = terminal.Safe(text); p.Color && c != plain {
+	text = terminal.Safe(text)
+	if p.Color && c != plain {
 		return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
 	}
 	return text
@@ -154,7 +155,8 @@ func (p *page) finding(f *Finding) {
 func (p *page) chain(chain Chain) {
 	names, width := make([]string, len(chain)), 0
 	for i, link := range chain {
-		if names[i] = cmp.Or(terminal.Safe(link.Name), "-"); link.Role == roleAttachment && len(names[i]) > 20 {
+		names[i] = cmp.Or(terminal.Safe(link.Name), "-")
+		if link.Role == roleAttachment && len(names[i]) > 20 {
 			names[i] = fmt.Sprintf("%.16s…", names[i]) // The rest is a digest.
 		}
 		width = max(width, utf8.RuneCountInString(names[i]))
@@ -184,17 +186,20 @@ func (p *page) unseen(all []Unseen) {
 		}
 	}
 	if len(forbidden) > 0 {
-		p.prose("", yellow, "Could not see: ", plain, strings.Join(forbidden, ", ")+". Listing them is forbidden, so causes that lie there are missed.")
+		p.prose("", yellow, "Could not see: ", plain,
+			strings.Join(forbidden, ", ")+". Listing them is forbidden, so causes that lie there are missed.")
 	}
 	if len(absent) > 0 {
-		p.prose("", yellow, "Not in the input: ", plain, strings.Join(absent, ", ")+". If the cluster has any, add them for a surer answer.")
+		p.prose("", yellow, "Not in the input: ", plain,
+			strings.Join(absent, ", ")+". If the cluster has any, add them for a surer answer.")
 	}
 }
 
 func (p *page) verdict(r *Report) {
 	checked := ""
 	if !r.targeted {
-		checked = fmt.Sprintf(" among %s, %s and %s with volumes", count(r.Checked.Claims, "claim"), count(r.Checked.Volumes, "volume"), count(r.Checked.Pods, "pod"))
+		checked = fmt.Sprintf(" among %s, %s and %s with volumes",
+			count(r.Checked.Claims, "claim"), count(r.Checked.Volumes, "volume"), count(r.Checked.Pods, "pod"))
 	}
 	if r.namespace != "" {
 		checked += " in namespace " + r.namespace

@@ -78,7 +78,8 @@ type Near struct {
 }
 
 // Fix is a way out. Command, for a POSIX shell, is empty where no command can
-// do it, or where the object is a manifest that is yet to be applied.
+// do it, where one would start a workload over on an empty volume, or where the
+// object is a manifest that is yet to be applied.
 type Fix struct {
 	Description string `json:"description"`
 	Command     string `json:"command,omitempty"`

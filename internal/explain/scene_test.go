@@ -77,7 +77,8 @@ func (s scene) patch(target, patch string) {
 
 func (s scene) status(target, status string) {
 	s.Helper()
-	must.Do(s, s.cluster.Client.Status().Patch(s.Context(), s.object(target), client.RawPatch(types.MergePatchType, []byte(`{"status":`+s.expand(status)+`}`))))
+	patch := client.RawPatch(types.MergePatchType, []byte(`{"status":`+s.expand(status)+`}`))
+	must.Do(s, s.cluster.Client.Status().Patch(s.Context(), s.object(target), patch))
 }
 
 func (s scene) delete(target string) {
@@ -142,7 +143,8 @@ func (s scene) expect(target string, cause Cause, phrases ...string) (finding *F
 		if err != nil {
 			return err
 		}
-		if finding = first(report.Findings, func(f *Finding) bool { return f.Cause == cause }); finding == nil {
+		finding = first(report.Findings, func(f *Finding) bool { return f.Cause == cause })
+		if finding == nil {
 			return fmt.Errorf("got\n%s", text(report))
 		}
 		drawn := text(&Report{Findings: []*Finding{finding}, targeted: true})
@@ -159,14 +161,33 @@ func (s scene) expect(target string, cause Cause, phrases ...string) (finding *F
 	if broken := filter(finding.Chain, func(l Link) bool { return l.Broken }); len(broken) != 1 || len(finding.Fixes) == 0 {
 		s.Errorf("%s has %d broken links and %d fixes", cause, len(broken), len(finding.Fixes))
 	}
+	assertBounded(s.T, finding)
 	s.met.Store(cause, true)
 	return finding
 }
 
+// assertBounded checks that no fix opens an editor, or waits without a limit.
+func assertBounded(t *testing.T, finding *Finding) {
+	t.Helper()
+	for _, fix := range finding.Fixes {
+		for line := range strings.Lines(fix.Command) {
+			waits := strings.Contains(line, " delete ") || strings.Contains(line, " wait ")
+			bounded := strings.Contains(line, "--timeout=") || strings.Contains(line, "--wait=false")
+			if strings.Contains(line, " edit ") || waits && !bounded {
+				t.Errorf("a fix of %s can hang at %q", finding.Cause, line)
+			}
+		}
+	}
+}
+
 // shell runs a command as a user would paste it.
 func (s scene) shell(command string) (string, error) {
-	cmd := exec.CommandContext(s.Context(), "sh", "-c", command)
-	cmd.Env = []string{"HOME=" + s.home, "KUBECONFIG=" + s.cluster.Kubeconfig, "PATH=" + filepath.Dir(testenv.Program(s, "kubectl")) + string(os.PathListSeparator) + os.Getenv("PATH")}
+	ctx, cancel := context.WithTimeout(s.Context(), testenv.Patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "sh", "-c", command)
+	cmd.WaitDelay = time.Second
+	path := filepath.Dir(testenv.Program(s, "kubectl")) + string(os.PathListSeparator) + os.Getenv("PATH")
+	cmd.Env = []string{"HOME=" + s.home, "TMPDIR=" + s.home, "KUBECONFIG=" + s.cluster.Kubeconfig, "PATH=" + path}
 	output, err := cmd.CombinedOutput()
 	return string(output), err
 }
@@ -241,9 +262,11 @@ func (s scene) node(name string, drivers ...string) {
 	for _, driver := range drivers {
 		list = append(list, fmt.Sprintf("{name: '%s', nodeID: '@-%s'}", driver, name))
 	}
-	s.create(fmt.Sprintf(`{apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: '@-%s'}, spec: {drivers: [%s]}}`, name, strings.Join(list, ", ")),
+	s.create(fmt.Sprintf(`{apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: '@-%s'}, spec: {drivers: [%s]}}`,
+		name, strings.Join(list, ", ")),
 		fmt.Sprintf(`{apiVersion: v1, kind: Node,
-  metadata: {name: '@-%[1]s', labels: {scene: '@', kubernetes.io/hostname: '@-%[1]s'}, annotations: {volumes.kubernetes.io/controller-managed-attach-detach: 'true'}},
+  metadata: {name: '@-%[1]s', labels: {scene: '@', kubernetes.io/hostname: '@-%[1]s'},
+  annotations: {volumes.kubernetes.io/controller-managed-attach-detach: 'true'}},
   status: {allocatable: {pods: 100}, conditions: [{type: Ready, status: 'True'}]}}`, name))
 }
 
@@ -276,11 +299,13 @@ func affinity(label, value string) string {
 }
 
 func class(name, provisioner, fields string) string {
-	return fmt.Sprintf("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: '%s'}, provisioner: '%s', %s}", name, provisioner, fields)
+	return fmt.Sprintf("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: '%s'}, provisioner: '%s', %s}",
+		name, provisioner, fields)
 }
 
 func podSpec(spec string) string {
-	return flow("terminationGracePeriodSeconds: 0; nodeSelector: {scene: '@'}; volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]; "+
+	return flow("terminationGracePeriodSeconds: 0; nodeSelector: {scene: '@'}; "+
+		"volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]; "+
 		"containers: [{name: c, image: none, volumeMounts: [{name: v, mountPath: /v}]}]", spec)
 }
 

@@ -48,7 +48,8 @@ func (w *world) settle() {
 // run performs the writes that next asks for, and returns the first step that is not one.
 func (w *world) run(next func() binding.Step) (step binding.Step) {
 	for range maxSteps {
-		switch step = next(); step.Action {
+		step = next()
+		switch step.Action {
 		case binding.SaveClaim, binding.SaveClaimStatus:
 			w.binder.PutClaim(step.Claim)
 		case binding.SaveVolume, binding.SaveVolumeStatus:

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/migration"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 	"github.com/stowage/stowage/internal/rules/snapshot"
@@ -16,7 +17,8 @@ import (
 
 func (w *world) unusableSnapshot(claim *corev1.PersistentVolumeClaim, source provisioning.Source, driver string) *Finding {
 	snap := w.snapshots[key{Namespace: source.Namespace, Name: source.Name}]
-	finding := w.claimFinding(SourceUnusable, claim, roleSnapshot, "the claim is to be restored from snapshot %s, which does not exist", source.Name)
+	finding := w.claimFinding(SourceUnusable, claim, roleSnapshot,
+		"the claim is to be restored from snapshot %s, which does not exist", source.Name)
 	finding.at.extra = &Link{Role: roleSnapshot, Name: source.Name, State: w.absent(kindSnapshot, "does not exist")}
 	if snap == nil {
 		if !w.sees(kindSnapshot) && !draft(claim) {
@@ -32,7 +34,8 @@ func (w *world) unusableSnapshot(claim *corev1.PersistentVolumeClaim, source pro
 	if draft(snap) || !w.sees(kindContent) {
 		return nil
 	}
-	if _, err := provisioning.CheckRestore(driver, claim, snap, w.contents[snapshot.ContentName(snap)]); err != nil {
+	_, err := provisioning.CheckRestore(driver, claim, snap, w.contents[snapshot.ContentName(snap)])
+	if err != nil {
 		finding.Message, finding.at.extra.State = err.Error(), "ready"
 		return w.growTo(finding, ptr.Deref(snap.Status, snapshotv1.VolumeSnapshotStatus{}).RestoreSize)
 	}
@@ -40,7 +43,8 @@ func (w *world) unusableSnapshot(claim *corev1.PersistentVolumeClaim, source pro
 }
 
 func (w *world) unusableOriginal(claim *corev1.PersistentVolumeClaim, source provisioning.Source, driver string) *Finding {
-	finding := w.claimFinding(SourceUnusable, claim, roleClaim, "the claim is to be cloned from claim %s, which does not exist", source.Name)
+	finding := w.claimFinding(SourceUnusable, claim, roleClaim,
+		"the claim is to be cloned from claim %s, which does not exist", source.Name)
 	original := w.claim(source.Namespace, source.Name)
 	if original == nil {
 		return w.missingSource(finding, source, func() []string {
@@ -67,18 +71,20 @@ func (w *world) unusableOriginal(claim *corev1.PersistentVolumeClaim, source pro
 
 func (w *world) missingSource(finding *Finding, source provisioning.Source, others func() []string) *Finding {
 	claim := finding.at.claim
-	if meant := w.spelling.guess(Ref{Kind: string(source.Kind), Namespace: source.Namespace, Name: source.Name}, others); meant != "" {
+	meant := w.spelling.guess(Ref{Kind: string(source.Kind), Namespace: source.Namespace, Name: source.Name}, others)
+	if meant != "" {
 		finding.Message += "; did you mean " + meant + "?"
 		// The API server fills in both fields.
-		finding.fix(w.changeClaim(claim, "the source "+meant, set("/spec/dataSource/name", meant), set("/spec/dataSourceRef/name", meant)))
+		finding.fix(w.correctClaim(claim, "the source "+meant, set("/spec/dataSource/name", meant), set("/spec/dataSourceRef/name", meant)))
 	}
 	return finding.fix(Fix{Description: fmt.Sprintf("create %s %s in namespace %s", source.Kind, source.Name, source.Namespace)})
 }
 
 // growTo adds the fix for a source that the claim does not suit, given the source's size if known.
 func (w *world) growTo(finding *Finding, size *resource.Quantity) *Finding {
-	if claim := finding.at.claim; size != nil && claim.Spec.Resources.Requests.Storage().Cmp(*size) < 0 {
-		return finding.fix(w.changeClaim(claim, "a request of "+size.String(), set(requestPath, size)))
+	claim := finding.at.claim
+	if size != nil && amount.Compare(*claim.Spec.Resources.Requests.Storage(), *size) < 0 {
+		return finding.fix(w.correctClaim(claim, "a request of "+size.String(), set(requestPath, size)))
 	}
 	return finding.fix(Fix{Description: "use a source that is ready, with the volume mode and the driver of the claim"})
 }
@@ -141,14 +147,20 @@ func (w *world) snapshotFixes(snap *snapshotv1.VolumeSnapshot, plan snapshot.Pla
 		driver := driverOf(at.volume)
 		for _, class := range w.snapshotClasses {
 			if class.Driver == driver {
-				return []Fix{{Description: "give the snapshot volumeSnapshotClassName " + class.Name, Command: w.patch(snap, set("/spec/volumeSnapshotClassName", class.Name))}}
+				return []Fix{{
+					Description: "give the snapshot volumeSnapshotClassName " + class.Name,
+					Command:     w.patch(snap, set("/spec/volumeSnapshotClassName", class.Name)),
+				}}
 			}
 		}
 		return []Fix{{Description: "create a VolumeSnapshotClass for driver " + driver + ", and name it in the snapshot"}}
 	case snapshot.BadParameters:
 		return []Fix{{Description: "correct the parameters of the VolumeSnapshotClass"}}
 	case snapshot.ContentMissing:
-		return []Fix{{Description: "if the driver still has the snapshot's data, create VolumeSnapshotContent " + snapshot.ContentName(snap) + " for it"}}
+		return []Fix{{
+			Description: "if the driver still has the snapshot's data, create VolumeSnapshotContent " +
+				snapshot.ContentName(snap) + " for it",
+		}}
 	}
 	return []Fix{{Description: "this snapshot cannot become ready; take another, of a bound CSI volume"}}
 }

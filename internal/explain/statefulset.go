@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
+
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
 // forStatefulSet explains claims that a quota keeps from being created. Neither
@@ -35,21 +37,30 @@ func (w *world) forStatefulSet(set *appsv1.StatefulSet) *Finding {
 	if len(needed) == 0 {
 		return nil
 	}
-	at.extra = &Link{Role: roleStatefulSet, Name: set.Name, State: fmt.Sprintf("%d of %s", set.Status.Replicas, count(int(ptr.Deref(set.Spec.Replicas, 1)), "pod"))}
+	wanted := count(int(ptr.Deref(set.Spec.Replicas, 1)), "pod")
+	at.extra = &Link{Role: roleStatefulSet, Name: set.Name, State: fmt.Sprintf("%d of %s", set.Status.Replicas, wanted)}
 
 	for _, quota := range w.quotas[set.Namespace] {
-		if excess, limits := w.excess(quota, needed); len(excess) > 0 {
+		excess, limits := w.excess(quota, needed)
+		if len(excess) > 0 {
 			var patch struct {
 				Spec corev1.ResourceQuotaSpec `json:"spec"`
 			}
 			patch.Spec.Hard = limits
-			return newFinding(QuotaExceeded, set, at, roleClaim, "quota %s has no room for the claims that the StatefulSet still needs: %s", quota.Name, strings.Join(excess, "; ")).fix(
+			return newFinding(QuotaExceeded, set, at, roleClaim,
+				"quota %s has no room for the claims that the StatefulSet still needs: %s", quota.Name, strings.Join(excess, "; ")).fix(
 				Fix{Description: "raise the quota", Command: w.kubectl("patch", quota, "--type=merge", "-p", string(encode(patch)))},
-				Fix{Description: "run fewer replicas, or delete claims that are no longer needed", Warning: "Deleting a claim can destroy its data."})
+				Fix{
+					Description: "run fewer replicas, or delete claims that are no longer needed",
+					Warning: "Deleting a claim can destroy its data. " +
+						"So can fewer replicas, if the retention policy has whenScaled: Delete.",
+				})
 		}
 	}
-	if event := w.lastEvent(set, because("FailedCreate")); event != nil && strings.Contains(event.Message, "quota") && !w.sees(kindQuota) {
-		return newFinding(QuotaExceeded, set, at, roleClaim, "%s", event.Message).fix(Fix{Description: "ask an administrator to raise the quota"})
+	event := w.lastEvent(set, because("FailedCreate"))
+	if event != nil && strings.Contains(event.Message, "quota") && !w.sees(kindQuota) {
+		return newFinding(QuotaExceeded, set, at, roleClaim, "%s", event.Message).
+			fix(Fix{Description: "ask an administrator to raise the quota"})
 	}
 	return nil
 }
@@ -70,9 +81,10 @@ func (w *world) excess(quota *corev1.ResourceQuota, needed corev1.ResourceList) 
 	}
 	limits = corev1.ResourceList{}
 	for _, name := range slices.Sorted(maps.Keys(needed)) {
-		need, inUse, total := needed[name], used[name], needed[name].DeepCopy()
-		total.Add(inUse)
-		if hard, limited := quota.Spec.Hard[name]; limited && total.Cmp(hard) > 0 {
+		need, inUse := needed[name], used[name]
+		total := sum(need, inUse)
+		hard, limited := quota.Spec.Hard[name]
+		if limited && amount.Compare(total, hard) > 0 {
 			excess = append(excess, fmt.Sprintf("%s is limited to %s, with %s used and %s more needed", name, &hard, &inUse, &need))
 			limits[name] = total
 		}
@@ -80,16 +92,28 @@ func (w *world) excess(quota *corev1.ResourceQuota, needed corev1.ResourceList) 
 	return excess, limits
 }
 
+// sum lets a vast quantity stand for the total, whose digits could take hours to work out.
+func sum(a, b resource.Quantity) resource.Quantity {
+	switch {
+	case amount.Vast(a):
+		return a
+	case amount.Vast(b):
+		return b
+	}
+	a = a.DeepCopy()
+	a.Add(b)
+	return a
+}
+
 // charge adds what a claim counts for in a quota.
 func (w *world) charge(total corev1.ResourceList, claim *corev1.PersistentVolumeClaim) {
-	add := func(name string, amount resource.Quantity) {
-		amount = amount.DeepCopy()
-		amount.Add(total[corev1.ResourceName(name)])
-		total[corev1.ResourceName(name)] = amount
+	add := func(name string, more resource.Quantity) {
+		total[corev1.ResourceName(name)] = sum(more, total[corev1.ResourceName(name)])
 	}
 	one := *resource.NewQuantity(1, resource.DecimalSI)
 	class := storagehelpers.GetPersistentVolumeClaimClass(claim)
-	if defaultClass := w.binder.DefaultClass(); defaultClass != nil && !storagehelpers.PersistentVolumeClaimHasClass(claim) {
+	defaultClass := w.binder.DefaultClass()
+	if defaultClass != nil && !storagehelpers.PersistentVolumeClaimHasClass(claim) {
 		class = defaultClass.Name
 	}
 	add("count/persistentvolumeclaims", one)

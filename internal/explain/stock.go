@@ -12,6 +12,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/binding"
 )
 
@@ -39,20 +40,20 @@ type shelf struct {
 
 func newStock(volumes iter.Seq[*corev1.PersistentVolume]) stock {
 	s := stock{
-		shelves: map[shelf][]*corev1.PersistentVolume{}, labelled: map[[2]string][]*corev1.PersistentVolume{}, pointing: map[key][]*corev1.PersistentVolume{},
+		shelves: map[shelf][]*corev1.PersistentVolume{}, labelled: map[[2]string][]*corev1.PersistentVolume{},
+		pointing:  map[key][]*corev1.PersistentVolume{},
 		nearestTo: map[string][]*corev1.PersistentVolume{}, fitting: map[string][]*corev1.PersistentVolume{}, served: map[[2]string]bool{},
 	}
 	// A volume that was made for a claim, and serves it, is no near miss for another.
 	offered := filter(slices.Collect(volumes), func(v *corev1.PersistentVolume) bool {
 		return !inService(v) || !metav1.HasAnnotation(v.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned)
 	})
-	slices.SortFunc(offered, func(a, b *corev1.PersistentVolume) int {
-		return cmp.Or(a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()), cmp.Compare(a.Name, b.Name))
-	})
+	slices.SortFunc(offered, bySize)
 	for _, volume := range offered {
 		spec := &volume.Spec
 		at := shelf{
-			storagehelpers.GetPersistentVolumeClass(volume), ptr.Deref(spec.VolumeAttributesClassName, ""), shape(spec.AccessModes, spec.VolumeMode),
+			storagehelpers.GetPersistentVolumeClass(volume), ptr.Deref(spec.VolumeAttributesClassName, ""),
+			shape(spec.AccessModes, spec.VolumeMode),
 			volume.Status.Phase, spec.ClaimRef != nil, volume.DeletionTimestamp != nil,
 		}
 		s.shelves[at] = append(s.shelves[at], volume)
@@ -65,6 +66,10 @@ func newStock(volumes iter.Seq[*corev1.PersistentVolume]) stock {
 		}
 	}
 	return s
+}
+
+func bySize(a, b *corev1.PersistentVolume) int {
+	return cmp.Or(amount.Compare(*a.Spec.Capacity.Storage(), *b.Spec.Capacity.Storage()), cmp.Compare(a.Name, b.Name))
 }
 
 // inService reports whether a volume belongs to a claim that still exists.
@@ -92,10 +97,10 @@ func (s stock) nearest(claim *corev1.PersistentVolumeClaim) []nearMiss {
 }
 
 func (s stock) candidates(claim *corev1.PersistentVolumeClaim) (found []*corev1.PersistentVolume) {
-	around := func(bySize []*corev1.PersistentVolume) {
-		i := firstLargeEnough(bySize, claim)
-		window := bySize[i:min(i+nearestShown, len(bySize))]
-		found = append(append(found, window...), bySize[max(0, i-nearestShown+len(window)):i]...)
+	around := func(sorted []*corev1.PersistentVolume) {
+		i := firstLargeEnough(sorted, claim)
+		window := sorted[i:min(i+nearestShown, len(sorted))]
+		found = append(append(found, window...), sorted[max(0, i-nearestShown+len(window)):i]...)
 	}
 	for at, volumes := range s.shelves {
 		if !at.taken || at.class == storagehelpers.GetPersistentVolumeClaimClass(claim) {
@@ -115,9 +120,9 @@ func (s stock) candidates(claim *corev1.PersistentVolumeClaim) (found []*corev1.
 	return found
 }
 
-func firstLargeEnough(bySize []*corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) int {
+func firstLargeEnough(sorted []*corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) int {
 	request := claim.Spec.Resources.Requests.Storage()
-	return sort.Search(len(bySize), func(i int) bool { return bySize[i].Spec.Capacity.Storage().Cmp(*request) >= 0 })
+	return sort.Search(len(sorted), func(i int) bool { return amount.Compare(*sorted[i].Spec.Capacity.Storage(), *request) >= 0 })
 }
 
 // fits returns the free volumes among which the scheduler can choose for a claim.
@@ -130,11 +135,10 @@ func (s stock) fits(claim *corev1.PersistentVolumeClaim) []*corev1.PersistentVol
 		if at.taken || at.class != storagehelpers.GetPersistentVolumeClaimClass(claim) {
 			continue
 		}
-		found = append(found, filter(volumes[firstLargeEnough(volumes, claim):], func(v *corev1.PersistentVolume) bool { return len(binding.Mismatches(claim, v)) == 0 })...)
+		large := volumes[firstLargeEnough(volumes, claim):]
+		found = append(found, filter(large, func(v *corev1.PersistentVolume) bool { return len(binding.Mismatches(claim, v)) == 0 })...)
 	}
-	slices.SortFunc(found, func(a, b *corev1.PersistentVolume) int {
-		return cmp.Or(a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()), cmp.Compare(a.Name, b.Name))
-	})
+	slices.SortFunc(found, bySize)
 	s.fitting[wish(claim)] = found
 	return found
 }

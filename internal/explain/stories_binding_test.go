@@ -48,7 +48,8 @@ var bindingStories = map[string]func(scene){
 	},
 	"misspelt class": func(s scene) {
 		s.node("a")
-		s.create(class("@-standard", byHand, ""), volume("@", "storageClassName: '@-standard'"), claim("data", "storageClassName: '@-standrad'"), pod("web", ""))
+		s.create(class("@-standard", byHand, ""), volume("@", "storageClassName: '@-standard'"),
+			claim("data", "storageClassName: '@-standrad'"), pod("web", ""))
 		finding := s.expect("pod/web", ClassMissing, `did you mean "@-standard"?`, "✗ → class")
 		s.cure(finding, `storageClassName "@-standard"`)
 
@@ -67,10 +68,7 @@ var bindingStories = map[string]func(scene){
 		s.bound("owner")
 		s.create(volume("@-other", ""), claim("data", "volumeName: '@'"))
 		finding := s.expect("pvc/data", VolumeTaken, "is bound to claim @/owner")
-		if len(finding.Fixes) != 1 {
-			s.Errorf("fixes are %+v, want none that takes the volume", finding.Fixes)
-		}
-		s.cure(finding, "no volumeName")
+		s.noCommands(finding)
 	},
 	"reserved for another claim": func(s scene) {
 		s.create(volume("@", "claimRef: {namespace: '@', name: other}"), claim("data", ""))
@@ -89,7 +87,9 @@ var bindingStories = map[string]func(scene){
 		must.Do(s, err)
 		report, err := Files(objects, s.query("pvc/data"))
 		must.Do(s, err)
-		if got := report.Findings; len(got) != 1 || got[0].Cause != finding.Cause || got[0].Message != finding.Message || got[0].Fixes[0] != finding.Fixes[0] {
+		got := report.Findings
+		if len(got) != 1 || got[0].Cause != finding.Cause || got[0].Message != finding.Message ||
+			got[0].Fixes[0] != finding.Fixes[0] {
 			s.Errorf("from a dump:\n%s\nfrom the cluster: %+v", text(report), finding)
 		}
 		s.cure(finding, "reserve @")
@@ -120,7 +120,9 @@ var bindingStories = map[string]func(scene){
 		s.delete("pv/@")
 		s.patch("pv/@", `{"metadata":{"finalizers":null}}`)
 		s.await("pvc/data", "Lost", "status", "phase")
-		s.apply(s.expect("pvc/data", Lost, "is gone", "Warning:"), "delete the claim")
+		s.noCommands(s.expect("pvc/data", Lost, "is gone", "Warning:"))
+		s.create(volume("@", ""))
+		s.bound("data")
 		s.clear("")
 	},
 	"lost after a restore": func(s scene) {
@@ -132,8 +134,10 @@ var bindingStories = map[string]func(scene){
 	},
 	"hidden kinds": func(s scene) {
 		s.create(class("@", byHand, late), volume("@", ""), claim("data", ""), claim("none", "storageClassName: null"),
-			`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: r}, rules: [{apiGroups: [''], resources: [pods, persistentvolumeclaims, events], verbs: [list]}]}`,
-			`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: r}, roleRef: {kind: Role, name: r}, subjects: [{kind: User, name: '@'}]}`,
+			`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: r},
+  rules: [{apiGroups: [''], resources: [pods, persistentvolumeclaims, events], verbs: [list]}]}`,
+			`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: r},
+  roleRef: {kind: Role, name: r}, subjects: [{kind: User, name: '@'}]}`,
 			volume("@-fine", "storageClassName: '@-fine'"), claim("fine", "storageClassName: '@-fine'"))
 		s.bound("fine")
 		limited := *s.cluster
@@ -143,7 +147,8 @@ var bindingStories = map[string]func(scene){
 		s.expect("pvc/none", NoClass)
 		report, err := Cluster(s.Context(), limited.Config, s.query("pvc/fine"))
 		must.Do(s, err)
-		if drawn := text(report); len(report.Findings) > 0 || !strings.Contains(drawn, "Could not see: persistentvolumes, storageclasses, nodes") {
+		drawn := text(report)
+		if len(report.Findings) > 0 || !strings.Contains(drawn, "Could not see: persistentvolumes, storageclasses, nodes") {
 			s.Errorf("a bound claim whose volume is hidden gives\n%s", drawn)
 		}
 		for _, query := range []Query{{AllNamespaces: true}, s.query("pv/@")} {

@@ -37,7 +37,8 @@ var provisioningStories = map[string]func(scene){
 		s.clear("")
 	},
 	"provisioner with no room": func(s scene) {
-		heal := s.driver(faultdriver.Options{}, "").Inject("CreateVolume", faultdriver.Fault{Code: codes.ResourceExhausted, Message: "pool is full"})
+		full := faultdriver.Fault{Code: codes.ResourceExhausted, Message: "pool is full"}
+		heal := s.driver(faultdriver.Options{}, "").Inject("CreateVolume", full)
 		s.create(claim("data", ""))
 		s.expect("pvc/data", NoCapacity, "pool is full")
 		heal()
@@ -50,8 +51,10 @@ var provisioningStories = map[string]func(scene){
 		s.cure(s.expect("pvc/data", ProvisioningFailed, "spec.selector"), "no selector")
 	},
 	"no node has capacity": func(s scene) {
-		s.create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: 'csi.@'}, spec: {storageCapacity: true, attachRequired: false}}`,
-			`{apiVersion: storage.k8s.io/v1, kind: CSIStorageCapacity, metadata: {name: c}, storageClassName: '@', capacity: 600Mi, nodeTopology: {matchLabels: {scene: '@'}}}`)
+		s.create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: 'csi.@'},
+  spec: {storageCapacity: true, attachRequired: false}}`,
+			`{apiVersion: storage.k8s.io/v1, kind: CSIStorageCapacity, metadata: {name: c},
+  storageClassName: '@', capacity: 600Mi, nodeTopology: {matchLabels: {scene: '@'}}}`)
 		s.driver(faultdriver.Options{}, late)
 		s.node("a", "csi.@")
 		s.create(claim("data", ""), pod("web", ""))
@@ -93,9 +96,11 @@ var provisioningStories = map[string]func(scene){
 		driver := s.driver(faultdriver.Options{}, "")
 		driver.SetSnapshotsReady(false)
 		s.create(claim("origin", "resources: {requests: {storage: 2Gi}}"),
-			`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: '@'}, driver: 'csi.@', deletionPolicy: Delete}`)
+			`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: '@'},
+  driver: 'csi.@', deletionPolicy: Delete}`)
 		s.bound("origin")
-		s.create(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: nightly}, spec: {source: {persistentVolumeClaimName: origin}}}`,
+		s.create(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: nightly},
+  spec: {source: {persistentVolumeClaimName: origin}}}`,
 			claim("data", fmt.Sprintf(fromSnapshot, "nigthly")))
 		s.apply(s.expect("pvc/data", SourceUnusable, "did you mean nightly?"), "the source nightly")
 		s.apply(s.expect("pvc/data", SnapshotNotReady, "no default VolumeSnapshotClass"), "volumeSnapshotClassName @")
@@ -105,7 +110,8 @@ var provisioningStories = map[string]func(scene){
 	},
 	"clone that is misspelt, then too small": func(s scene) {
 		s.driver(faultdriver.Options{}, "")
-		s.create(claim("origin", "resources: {requests: {storage: 2Gi}}"), claim("data", "dataSource: {kind: PersistentVolumeClaim, name: orgin}"))
+		s.create(claim("origin", "resources: {requests: {storage: 2Gi}}"),
+			claim("data", "dataSource: {kind: PersistentVolumeClaim, name: orgin}"))
 		s.apply(s.expect("pvc/data", SourceUnusable, "did you mean origin?"), "the source origin")
 		s.cure(s.expect("pvc/data", SourceUnusable, "less than the 2Gi"), "a request of 2Gi")
 	},
@@ -118,7 +124,8 @@ var lifecycleStories = map[string]func(scene){
 		s.create(claim("data", ""), pod("web", "nodeName: '@-a'"))
 		s.bound("data")
 		s.delete("pvc/data")
-		s.apply(s.expect("pvc/data", Terminating, "pod web to be deleted (finalizer kubernetes.io/pvc-protection)", "is destroyed"), "keep the volume's data")
+		finding := s.expect("pvc/data", Terminating, "pod web to be deleted (finalizer kubernetes.io/pvc-protection)", "is destroyed")
+		s.apply(finding, "keep the volume's data")
 		s.await("pvc/data", "not found")
 		s.expect("", Released)
 		if len(driver.Disks()) != 1 {
@@ -141,7 +148,8 @@ var lifecycleStories = map[string]func(scene){
 		s.clear("")
 	},
 	"disk that cannot be deleted": func(s scene) {
-		heal := s.driver(faultdriver.Options{}, "").Inject("DeleteVolume", faultdriver.Fault{Code: codes.FailedPrecondition, Message: "disk is locked"})
+		locked := faultdriver.Fault{Code: codes.FailedPrecondition, Message: "disk is locked"}
+		heal := s.driver(faultdriver.Options{}, "").Inject("DeleteVolume", locked)
 		s.create(claim("data", ""))
 		s.bound("data")
 		s.delete("pvc/data")
@@ -177,7 +185,8 @@ var lifecycleStories = map[string]func(scene){
 	},
 	"expansion with no resizer": func(s scene) {
 		driver := faultdriver.Start(s, faultdriver.Options{Name: s.expand("csi.@")})
-		s.create(volume("@", "csi: {driver: 'csi.@', volumeHandle: "+driver.AddDisk("d", 1<<30)+"}"), class("@", "csi.@", "allowVolumeExpansion: true"), claim("data", "volumeName: '@'"))
+		s.create(volume("@", "csi: {driver: 'csi.@', volumeHandle: "+driver.AddDisk("d", 1<<30)+"}"),
+			class("@", "csi.@", "allowVolumeExpansion: true"), claim("data", "volumeName: '@'"))
 		s.bound("data")
 		s.patch("pvc/data", grow)
 		s.apply(s.expect("pvc/data", ExpansionNoResizer, "driver csi.@ runs without one"), "run a resizer")
@@ -203,8 +212,10 @@ var lifecycleStories = map[string]func(scene){
 	},
 	"quota": func(s scene) {
 		s.node("a")
-		s.create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.storage: 1500Mi}}}`, volume("@-0", ""), volume("@-1", ""),
-			`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {replicas: 2, podManagementPolicy: Parallel, selector: {matchLabels: {app: db}},
+		s.create(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.storage: 1500Mi}}}`,
+			volume("@-0", ""), volume("@-1", ""),
+			`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db},
+  spec: {replicas: 2, podManagementPolicy: Parallel, selector: {matchLabels: {app: db}},
   template: {metadata: {labels: {app: db}}, spec: {`+podSpec("volumes: []")+`}}, volumeClaimTemplates: [`+claim("v", "")+`]}}`)
 		s.apply(s.expect("", QuotaExceeded, "with 1Gi used and 1Gi more needed"), "raise the quota")
 		s.bound("v-db-0")

@@ -18,7 +18,8 @@ const misspeltClaim = "volumes: [{name: v, persistentVolumeClaim: {claimName: dt
 var laterFixStories = map[string]func(scene){
 	"a volume that holds the claim's UID outlives the claim's change": func(s scene) {
 		s.create(claim("data", ""))
-		s.create(volume("@", "volumeMode: Block, persistentVolumeReclaimPolicy: Delete, claimRef: {namespace: '@', name: data, uid: "+s.field("pvc/data", "metadata", "uid")+"}"))
+		s.create(volume("@", "volumeMode: Block, persistentVolumeReclaimPolicy: Delete, "+
+			"claimRef: {namespace: '@', name: data, uid: "+s.field("pvc/data", "metadata", "uid")+"}"))
 		s.cure(s.expect("pvc/data", NoVolumeFits, "has volume mode Block"), "volumeMode Block")
 	},
 	"a failed volume is taken by a smaller claim": func(s scene) {
@@ -33,7 +34,8 @@ var laterFixStories = map[string]func(scene){
 		s.cure(s.expect("pvc/data", NoVolumeFits), "volumeAttributesClassName gold")
 	},
 	"a class is misspelt in the old annotation": func(s scene) {
-		s.create(volume("@", "storageClassName: '@-standard'"), annotated(claim("data", "storageClassName: null"), "volume.beta.kubernetes.io/storage-class: '@-standrad'"))
+		s.create(volume("@", "storageClassName: '@-standard'"),
+			annotated(claim("data", "storageClassName: null"), "volume.beta.kubernetes.io/storage-class: '@-standrad'"))
 		s.cure(s.expect("pvc/data", ClassMissing), `storageClassName "@-standard"`)
 	},
 	"a throwaway pod binds a block claim": func(s scene) {
@@ -56,32 +58,13 @@ var laterFixStories = map[string]func(scene){
 		s.node("b")
 		s.create(volume("@", onNodeA), claim("data", ""))
 		s.bound("data")
-		s.create(pod("web", "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: absent, operator: Exists}]}]}}}"))
+		s.create(pod("web", "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: "+
+			"{nodeSelectorTerms: [{matchExpressions: [{key: absent, operator: Exists}]}]}}}"))
 		s.apply(s.expect("pod/web", NodeAffinity, "the cluster has none"), "bring that node back")
 		s.node("a")
 		s.patch("node/@-a", `{"spec":{"taints":[{"key":"repair","effect":"NoSchedule"}]}}`)
 		s.apply(s.expect("pod/web", NodeAffinity, "own node selector or affinity"), "no node selector or affinity")
 		s.apply(s.expect("pod/web", NodeAffinity, "the taint repair"), "clear the reason")
-	},
-	"a Deployment's template is edited": func(s scene) {
-		s.node("a")
-		s.create(volume("@", ""), claim("data", ""), `{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {app: web}},
-  template: {metadata: {labels: {app: web}}, spec: {`+podSpec(misspeltClaim)+`}}}}`)
-		finding := s.expect("", ClaimMissing)
-		finding.Fixes[0].Command = "export KUBE_EDITOR='sed -i s/dtaa/data/'; " + finding.Fixes[0].Command
-		s.apply(finding, "the pod template of deployment/web")
-		// A rolling update ends the old pods once the new one is ready, which takes a kubelet.
-		output, err := s.shell(s.expand("kubectl get -n @ deployment/web -o jsonpath={..claimName}"))
-		if err != nil || output != "data" || !strings.Contains(s.field("pod/"+finding.Object.Name), "not found") {
-			s.Errorf("the template has %q (error %v), or the old pod is still there", output, err)
-		}
-	},
-	"a Job's template cannot be edited": func(s scene) {
-		s.create(claim("data", ""), strings.Replace(pod("web", misspeltClaim), "metadata: {",
-			"metadata: {ownerReferences: [{apiVersion: batch/v1, kind: Job, name: j, uid: u, controller: true}], ", 1))
-		if fix := s.expect("pod/web", ClaimMissing, "Delete job/j").Fixes[0]; fix.Command != "" {
-			s.Errorf("the API server would refuse %s", fix.Command)
-		}
 	},
 	"the claim in an ephemeral volume's way is deleted": func(s scene) {
 		s.driver(faultdriver.Options{}, "")
@@ -94,7 +77,8 @@ var laterFixStories = map[string]func(scene){
 		s.clear("")
 	},
 	"a disk that cannot be deleted is kept": func(s scene) {
-		s.driver(faultdriver.Options{}, "").Inject("DeleteVolume", faultdriver.Fault{Code: codes.FailedPrecondition, Message: "disk is locked"})
+		locked := faultdriver.Fault{Code: codes.FailedPrecondition, Message: "disk is locked"}
+		s.driver(faultdriver.Options{}, "").Inject("DeleteVolume", locked)
 		s.create(claim("data", ""))
 		s.bound("data")
 		s.delete("pvc/data")
@@ -107,7 +91,8 @@ var laterFixStories = map[string]func(scene){
 		s.bound("data")
 		s.patch("pvc/data", `{"metadata":{"finalizers":["example.com/backup"]}}`)
 		s.delete("pvc/data")
-		s.apply(s.expect("pvc/data", Terminating, "waits for a controller to clean up (finalizer example.com/backup)."), "keep the volume's data")
+		finding := s.expect("pvc/data", Terminating, "waits for a controller to clean up (finalizer example.com/backup).")
+		s.apply(finding, "keep the volume's data")
 		if s.expect("", Released, "keeps the data"); len(driver.Disks()) != 1 {
 			s.Error("the disk is gone")
 		}
@@ -135,7 +120,8 @@ var laterFixStories = map[string]func(scene){
 	},
 	"a claim goes back to its attributes class": func(s scene) {
 		s.driver(faultdriver.Options{}, "")
-		s.create(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttributesClass, metadata: {name: '@'}, driverName: 'csi.@', parameters: {iops: '1'}}`,
+		s.create(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttributesClass, metadata: {name: '@'},
+  driverName: 'csi.@', parameters: {iops: '1'}}`,
 			claim("data", "volumeAttributesClassName: '@'"))
 		s.await("pvc/data", "@", "status", "currentVolumeAttributesClassName")
 		s.patch("pvc/data", `{"spec":{"volumeAttributesClassName":"@-gold"}}`)

@@ -30,7 +30,8 @@ var onNodeA = "nodeAffinity: " + affinity(corev1.LabelHostname, "@-a")
 
 const (
 	running         = `{"phase":"Running"}`
-	ephemeralVolume = "volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {storageClassName: '@', accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}}]"
+	ephemeralVolume = "volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: " +
+		"{storageClassName: '@', accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}}]"
 )
 
 // attached gives a scene two nodes, and the claim "data" attached to the first for the pod "old".
@@ -48,10 +49,13 @@ var podStories = map[string]func(scene){
 	"healthy": func(s scene) {
 		s.attached()
 		s.create(volume("@-spare", "storageClassName: '@-spare'"), pod("plain", "volumes: [{name: v, emptyDir: {}}]"))
-		for _, target := range []string{"", "pod/old", "pod/plain", "pvc/data", "pv/@-spare", "pv/" + s.field("pvc/data", "spec", "volumeName")} {
+		bound := s.field("pvc/data", "spec", "volumeName")
+		for _, target := range []string{"", "pod/old", "pod/plain", "pvc/data", "pv/@-spare", "pv/" + bound} {
 			report, err := Cluster(s.Context(), s.cluster.Config, s.query(target))
 			must.Do(s, err)
-			if len(report.Findings) > 0 || len(report.Unseen) > 0 || target == "pod/old" && !strings.Contains(text(report), s.expand("attached to @-a")) {
+			drawn := text(report)
+			if len(report.Findings) > 0 || len(report.Unseen) > 0 ||
+				target == "pod/old" && !strings.Contains(drawn, s.expand("attached to @-a")) {
 				s.Errorf("%q gives\n%s", target, text(report))
 			}
 		}
@@ -64,14 +68,17 @@ var podStories = map[string]func(scene){
 	"node affinity against nodeName": func(s scene) {
 		s.node("a")
 		s.node("b")
-		s.create(volume("@", onNodeA), claim("data", ""), pod("web", "nodeName: '@-b'"))
+		s.create(volume("@", onNodeA), claim("data", ""))
+		// No kubelet confirms the deletion of this pod, as on a node that is down.
+		s.create(pod("web", "nodeName: '@-b', terminationGracePeriodSeconds: 30"))
 		s.cure(s.expect("pod/web", NodeAffinity, "but the pod is on @-b"), "no nodeName")
 		s.await("pod/web", "@-a", "spec", "nodeName")
 	},
 	"node affinity against a selector": func(s scene) {
 		s.node("a")
 		s.node("b")
-		s.create(class("@", byHand, late), volume("@", onNodeA), claim("data", ""), pod("web", "nodeSelector: {kubernetes.io/hostname: '@-b'}"))
+		s.create(class("@", byHand, late), volume("@", onNodeA), claim("data", ""),
+			pod("web", "nodeSelector: {kubernetes.io/hostname: '@-b'}"))
 		s.cure(s.expect("pod/web", NodeAffinity, "own node selector"), "no node selector")
 	},
 	"node affinity to a cordoned node": func(s scene) {
@@ -97,7 +104,8 @@ var podStories = map[string]func(scene){
 		s.cure(s.expect("pod/web", AttachedElsewhere, "not Ready", "corrupt"), "powered off")
 	},
 	"attaching fails": func(s scene) {
-		heal := s.driver(faultdriver.Options{}, "").Inject("ControllerPublishVolume", faultdriver.Fault{Code: codes.PermissionDenied, Message: "bad credentials"})
+		denied := faultdriver.Fault{Code: codes.PermissionDenied, Message: "bad credentials"}
+		heal := s.driver(faultdriver.Options{}, "").Inject("ControllerPublishVolume", denied)
 		s.node("a", "csi.@")
 		s.create(claim("data", ""), pod("web", ""))
 		s.apply(s.expect("pod/web", NotAttached, "bad credentials"), "put right")
@@ -106,7 +114,8 @@ var podStories = map[string]func(scene){
 	},
 	"ReadWriteOncePod in use": func(s scene) {
 		s.node("a")
-		s.create(volume("@", "accessModes: [ReadWriteOncePod]"), claim("data", "accessModes: [ReadWriteOncePod]"), pod("old", "nodeName: '@-a'"))
+		s.create(volume("@", "accessModes: [ReadWriteOncePod]"), claim("data", "accessModes: [ReadWriteOncePod]"),
+			pod("old", "nodeName: '@-a'"))
 		s.bound("data")
 		s.create(pod("web", ""))
 		s.cure(s.expect("pod/web", ReadWriteOncePodInUse, "pod @/old has it"), "delete pod old")
@@ -120,7 +129,8 @@ var podStories = map[string]func(scene){
   template: {metadata: {labels: {app: web}}, spec: {` + podSpec("") + `}}}}`)
 		testenv.Eventually(s, "the first pod", func() error {
 			var pods corev1.PodList
-			if err := s.cluster.Client.List(s.Context(), &pods, client.InNamespace(s.name)); err != nil || len(pods.Items) == 0 || pods.Items[0].Spec.NodeName == "" {
+			err := s.cluster.Client.List(s.Context(), &pods, client.InNamespace(s.name))
+			if err != nil || len(pods.Items) == 0 || pods.Items[0].Spec.NodeName == "" {
 				return errors.Join(err, errors.New("not scheduled"))
 			}
 			s.status("pod/"+pods.Items[0].Name, `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`)
@@ -128,7 +138,8 @@ var podStories = map[string]func(scene){
 		})
 		deployment := new(appsv1.Deployment)
 		deployment.Namespace, deployment.Name = s.name, "web"
-		must.Do(s, s.cluster.Client.Patch(s.Context(), deployment, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"template":{"metadata":{"labels":{"v":"2"}}}}}`))))
+		patch := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"template":{"metadata":{"labels":{"v":"2"}}}}}`))
+		must.Do(s, s.cluster.Client.Patch(s.Context(), deployment, patch))
 		s.cure(s.expect("", ReadWriteOncePodInUse), "have deployment/web stop its old pod")
 	},
 	"driver missing from the node": func(s scene) {
@@ -148,7 +159,8 @@ var podStories = map[string]func(scene){
 	},
 	"filesystem under volumeDevices": func(s scene) {
 		s.node("a")
-		s.create(volume("@", ""), claim("data", ""), pod("web", "containers: [{name: c, image: none, volumeDevices: [{name: v, devicePath: /v}]}]"))
+		s.create(volume("@", ""), claim("data", ""),
+			pod("web", "containers: [{name: c, image: none, volumeDevices: [{name: v, devicePath: /v}]}]"))
 		s.cure(s.expect("pod/web", WrongVolumeMode, "volumeMode Filesystem"), "under volumeMounts")
 	},
 	"ephemeral claim of another owner": func(s scene) {
@@ -163,7 +175,8 @@ var podStories = map[string]func(scene){
 		s.node("a")
 		s.create(volume("@", ""), claim("data", ""), pod("web", "nodeName: '@-a'"))
 		// No kubelet runs here, so the story plays its part.
-		s.create(`{apiVersion: v1, kind: Event, metadata: {name: e}, type: Warning, reason: FailedMount, message: 'MountVolume.NewMounter initialization failed for volume "@" : path does not exist',
+		s.create(`{apiVersion: v1, kind: Event, metadata: {name: e}, type: Warning, reason: FailedMount,
+  message: 'MountVolume.NewMounter initialization failed for volume "@" : path does not exist',
   involvedObject: {kind: Pod, namespace: '@', name: web, uid: ` + s.field("pod/web", "metadata", "uid") + `}}`)
 		s.apply(s.expect("pvc/data", MountFailed, "path does not exist", "→ volume       @"), "put right")
 		s.status("pod/web", running)

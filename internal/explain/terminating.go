@@ -16,6 +16,7 @@ import (
 
 func (w *world) terminatingClaim(claim *corev1.PersistentVolumeClaim) *Finding {
 	finding := w.claimFinding(Terminating, claim, roleClaim, "the claim is being deleted")
+	finding.fix(w.takeBack(finding.at)...)
 	var holds []string
 	for i, finalizer := range claim.Finalizers {
 		hold, fixes := w.claimHold(finding.at, i)
@@ -23,6 +24,47 @@ func (w *world) terminatingClaim(claim *corev1.PersistentVolumeClaim) *Finding {
 		finding.fix(fixes...)
 	}
 	return finding.heldBy(holds)
+}
+
+// takeBack returns the fix that undoes the deletion of a bound claim, or failing that spares its data.
+// Its pods run on: a node keeps what it has mounted for as long as the pod lives.
+func (w *world) takeBack(at focus) []Fix {
+	claim, volume := at.claim, at.volume
+	if volume == nil || volume.DeletionTimestamp != nil || !inService(volume) || volume.Spec.ClaimRef.UID != claim.UID || !w.held(claim) {
+		return nil
+	}
+	plan := remaking{
+		guards:  []op{provided(uidPath, claim.UID)},
+		changes: bindTo(claim, volume),
+		before:  []string{w.retain(volume)},
+		between: []string{w.patch(volume, provided(claimUIDPath, claim.UID), remove(claimUIDPath))},
+	}
+	fix := Fix{
+		Description: "if the deletion was a mistake, take it back: " +
+			"create the claim again on " + volume.Name + ", whose policy becomes Retain",
+		Warning: savedWarning,
+	}
+	place, owner := w.replicaOf(claim), metav1.GetControllerOf(claim)
+	possible := len(claim.OwnerReferences) == 0 && !w.mayBeReplica(claim)
+	if place != nil {
+		pod := w.pods[place.pod]
+		if pod != nil && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
+			plan.before = append(plan.before, w.check(pod, provided(phasePath, corev1.PodRunning)))
+			possible = owner == nil || owner.Name == place.set.Name
+		} else {
+			plan.pause, fix.Warning = place, asideWarning(place.set)
+			possible = w.operatorOf(claim) == ""
+		}
+	}
+	switch {
+	case possible:
+		fix.Command = w.remake(claim, plan)
+		return []Fix{fix}
+	case w.remakerOf(claim) != "" && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
+		return []Fix{{Description: "make the data safe, so that " + volume.Name + " outlives the claim", Command: w.retain(volume)}}
+	default:
+		return nil
+	}
 }
 
 func (f *Finding) heldBy(holds []string) *Finding {
@@ -41,7 +83,10 @@ func (w *world) claimHold(at focus, i int) (string, []Fix) {
 			return listOf("pod", namesOf(pods)) + " to be deleted", w.withDataKept(at, w.stopPods(pods))
 		}
 		if !w.sees(kindPod) {
-			return "the pods that use it to be deleted", []Fix{{Description: "find the pods that use the claim", Command: w.kubectl("describe", claim)}}
+			return "the pods that use it to be deleted", []Fix{{
+				Description: "find the pods that use the claim",
+				Command:     w.kubectl("describe", claim),
+			}}
 		}
 		return "the volume controller to notice that no pod uses it", []Fix{w.checkController()}
 	case snapshot.ClaimFinalizer:
@@ -52,11 +97,18 @@ func (w *world) claimHold(at focus, i int) (string, []Fix) {
 			}
 		}
 		if len(names) > 0 {
-			return listOf("snapshot", names) + " to be taken", []Fix{{Description: "let the snapshot become ready, or delete it", Warning: lossWarning(at.volume)}}
+			return listOf("snapshot", names) + " to be taken", []Fix{{
+				Description: "let the snapshot become ready, or delete it",
+				Warning:     lossWarning(at.volume),
+			}}
 		}
 	case provisioning.CloneFinalizer:
-		if names := w.filling[provisioning.Source{Kind: provisioning.FromClaim, Namespace: claim.Namespace, Name: claim.Name}]; len(names) > 0 {
-			return listOf("claim", names) + " to be cloned from it", []Fix{{Description: "let the clone be provisioned, or delete it", Warning: lossWarning(at.volume)}}
+		names := w.filling[provisioning.Source{Kind: provisioning.FromClaim, Namespace: claim.Namespace, Name: claim.Name}]
+		if len(names) > 0 {
+			return listOf("claim", names) + " to be cloned from it", []Fix{{
+				Description: "let the clone be provisioned, or delete it",
+				Warning:     lossWarning(at.volume),
+			}}
 		}
 	}
 	return "a controller to clean up", w.withDataKept(at, w.dropFinalizer(claim, i))
@@ -71,13 +123,22 @@ func lossWarning(volume *corev1.PersistentVolume) string {
 	case volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain:
 		return "Once the claim is gone, volume " + volume.Name + " is Released and keeps its data."
 	default:
-		return fmt.Sprintf("Once the claim is gone, the data of volume %s is destroyed: its reclaim policy is %s.", volume.Name, volume.Spec.PersistentVolumeReclaimPolicy)
+		return fmt.Sprintf("Once the claim is gone, the data of volume %s is destroyed: its reclaim policy is %s.",
+			volume.Name, volume.Spec.PersistentVolumeReclaimPolicy)
 	}
 }
 
 // withDataKept puts before a fix that ends a claim a variant that spares its data.
+// If an empty claim would take the place of this one, the fix loses its command instead.
 func (w *world) withDataKept(at focus, fix Fix) (fixes []Fix) {
-	if volume := at.volume; volume != nil && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+	volume, remaker := at.volume, w.remakerOf(at.claim)
+	switch {
+	case remaker != "" && (at.claim.Spec.VolumeName != "" || hasSource(at.claim)):
+		fix = Fix{
+			Description: "if the data is meant to go, " + fix.Description,
+			Warning:     sentence(remaker + " then starts over with a new claim"),
+		}
+	case volume != nil && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain && fix.Command != "":
 		fixes = append(fixes, Fix{"keep the volume's data, then " + fix.Description, inTurn(w.retain(volume), fix.Command), fix.Warning})
 	}
 	if at.claim.Spec.VolumeName != "" {
@@ -86,8 +147,8 @@ func (w *world) withDataKept(at focus, fix Fix) (fixes []Fix) {
 	return append(fixes, fix)
 }
 
-func (w *world) retain(volume *corev1.PersistentVolume) string {
-	return w.patch(volume, set(policyPath, corev1.PersistentVolumeReclaimRetain))
+func (w *world) retain(volume *corev1.PersistentVolume, tests ...op) string {
+	return w.patch(volume, append(tests, set(policyPath, corev1.PersistentVolumeReclaimRetain))...)
 }
 
 func (w *world) dropFinalizer(object metav1.Object, i int) Fix {
@@ -105,12 +166,16 @@ func (w *world) terminatingVolume(at focus) *Finding {
 	if protection.VolumeInUse(volume) && volume.Spec.ClaimRef != nil && slices.Contains(volume.Finalizers, protection.VolumeFinalizer) {
 		// The other finalizers have their turn only after the claim.
 		ref := volume.Spec.ClaimRef
-		finding.heldBy([]string{fmt.Sprintf("claim %s/%s to be deleted (finalizer %s)", ref.Namespace, ref.Name, protection.VolumeFinalizer)})
+		hold := fmt.Sprintf("claim %s/%s to be deleted (finalizer %s)", ref.Namespace, ref.Name, protection.VolumeFinalizer)
+		finding.heldBy([]string{hold})
 		if volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
-			finding.fix(Fix{Description: "if the deletion was a mistake, keep the claim, which goes on working, and make the data safe", Command: w.retain(volume)})
+			finding.fix(Fix{
+				Description: "if the deletion was a mistake, keep the claim, which goes on working, and make the data safe",
+				Command:     w.retain(volume),
+			})
 		}
 		if at.claim != nil {
-			finding.fix(w.withDataKept(at, Fix{Description: "delete the claim", Command: w.kubectl("delete", at.claim)})...)
+			finding.fix(w.withDataKept(at, w.deleteClaim(at.claim, "delete the claim"))...)
 		}
 		return finding.fix(Fix{Description: "leave it: the claim goes on working, though the deletion cannot be taken back"})
 	}

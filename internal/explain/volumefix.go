@@ -14,36 +14,58 @@ import (
 )
 
 // takeVolume returns the fixes by which a claim gets a volume that it just
-// misses. There are none for a volume that is being deleted, or that serves another claim.
+// misses. There are none for a volume that is being deleted or serves another
+// claim, or that would stand in for the data of the claim's source.
 func (w *world) takeVolume(claim *corev1.PersistentVolumeClaim, near nearMiss) (fixes []Fix) {
 	volume := near.volume
-	if len(near.lacks) == 0 || near.fails(binding.CheckDeleting) || near.fails(binding.CheckTaken) && inService(volume) && !binding.NamesClaim(volume, claim) {
+	own := binding.NamesClaim(volume, claim)
+	switch {
+	case kept(volume) && own:
+		return []Fix{w.restore(volume)}
+	case kept(volume), len(near.lacks) == 0, near.fails(binding.CheckDeleting):
+		return nil
+	case near.fails(binding.CheckTaken) && inService(volume) && !own:
+		return nil
+	case hasSource(claim) && !own && claim.Spec.VolumeName != volume.Name:
 		return nil
 	}
-	if selector := claim.Spec.Selector; len(near.lacks) == 1 && near.fails(binding.CheckSelector) && len(selector.MatchExpressions) == 0 {
+	selector := claim.Spec.Selector
+	if len(near.lacks) == 1 && near.fails(binding.CheckSelector) && len(selector.MatchExpressions) == 0 {
 		args := []string{"--overwrite", "--"}
 		for _, name := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
 			args = append(args, name+"="+selector.MatchLabels[name])
 		}
-		fixes = append(fixes, Fix{Description: "give " + volume.Name + " the labels that the claim selects", Command: w.kubectl("label", volume, args...)})
+		fixes = append(fixes, Fix{
+			Description: "give " + volume.Name + " the labels that the claim selects",
+			Command:     w.kubectl("label", volume, args...),
+		})
 	}
 
+	change, ops := adaptAll(claim, near)
+	if !near.fails(binding.CheckTaken) {
+		return append(fixes, w.changeClaim(claim, change, ops...))
+	}
+	reserve := w.reserve(volume, binding.KeyOf(claim))
+	switch {
+	case len(ops) == 0:
+		return append(fixes, reserve)
+	case w.isEphemeral(claim):
+		return fixes // The changed pod may get another name, and its claim too.
+	}
+	// Until the volume is reserved, the new claim must take no other.
+	changed := w.changeClaim(claim, change, append(ops, bindTo(claim, volume)...)...)
+	both := Fix{changed.Description + ", then " + reserve.Description, inTurn(changed.Command, reserve.Command), changed.Warning}
+	return append(fixes, both.warn(reserve.Warning))
+}
+
+func adaptAll(claim *corev1.PersistentVolumeClaim, near nearMiss) (description string, ops []op) {
 	var changes []string
-	var ops []op
 	for _, lack := range near.lacks {
-		if change, op := adapt(claim, volume, lack.Check); change != "" {
+		if change, op := adapt(claim, near.volume, lack.Check); change != "" {
 			changes, ops = append(changes, change), append(ops, op)
 		}
 	}
-	change := w.changeClaim(claim, strings.Join(changes, " and "), ops...)
-	if !near.fails(binding.CheckTaken) {
-		return append(fixes, change)
-	}
-	fix := w.reserve(volume, binding.KeyOf(claim))
-	if len(ops) > 0 {
-		fix = Fix{change.Description + ", then " + fix.Description, inTurn(change.Command, fix.Command), strings.TrimSpace(fix.Warning + " " + change.Warning)}
-	}
-	return append(fixes, fix)
+	return strings.Join(changes, " and "), ops
 }
 
 // adapt returns the change to a claim that makes a volume pass a check, if there is one.
@@ -60,7 +82,8 @@ func adapt(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume,
 		if spec.VolumeAttributesClassName == nil {
 			return "no volumeAttributesClassName", remove("/spec/volumeAttributesClassName")
 		}
-		return "volumeAttributesClassName " + *spec.VolumeAttributesClassName, set("/spec/volumeAttributesClassName", spec.VolumeAttributesClassName)
+		name := *spec.VolumeAttributesClassName
+		return "volumeAttributesClassName " + name, set("/spec/volumeAttributesClassName", name)
 	case binding.CheckClass:
 		class := storagehelpers.GetPersistentVolumeClass(volume)
 		return fmt.Sprintf("storageClassName %q", class), setClass(claim, class)
@@ -78,7 +101,8 @@ func (w *world) reserve(volume *corev1.PersistentVolume, claim key) Fix {
 	case ref == nil:
 	case ref.UID == "":
 		ops = append(ops, provided("/spec/claimRef/name", ref.Name))
-		fix.Warning = fmt.Sprintf("Claim %s/%s loses its reservation, and whatever was put on the volume for it goes to this claim.", ref.Namespace, ref.Name)
+		fix.Warning = fmt.Sprintf("Claim %s/%s loses its reservation, and whatever was put on the volume for it goes to this claim.",
+			ref.Namespace, ref.Name)
 	default:
 		ops = []op{provided(claimUIDPath, ref.UID)}
 		if !inService(volume) {
@@ -90,6 +114,7 @@ func (w *world) reserve(volume *corev1.PersistentVolume, claim key) Fix {
 			fix.Warning += fmt.Sprintf(" The policy was %s, so that data may already be gone.", policy)
 		}
 	}
-	fix.Command = w.patch(volume, append(ops, set("/spec/claimRef", corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}))...)
+	byName := corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
+	fix.Command = w.patch(volume, append(ops, set("/spec/claimRef", byName))...)
 	return fix
 }

@@ -15,7 +15,8 @@ func closest(name string, candidates []string) (best string) {
 		if candidate == name || candidate == "" || len(candidate) > 253 || max(len(candidate)-len(name), len(name)-len(candidate)) > limit {
 			continue
 		}
-		if d := distance(strings.ToLower(name), strings.ToLower(candidate)); d < limit || d == limit && (best == "" || candidate < best) {
+		d := distance(strings.ToLower(name), strings.ToLower(candidate))
+		if d < limit || d == limit && (best == "" || candidate < best) {
 			best, limit = candidate, d
 		}
 	}
@@ -74,7 +75,8 @@ func (s speller) guess(wrong Ref, candidates func() []string) string {
 // listOf writes "pod a" or "pods a, b and c", cut short if there are many.
 func listOf(noun string, names []string) string {
 	const most = 5
-	switch names = slices.Sorted(slices.Values(names)); {
+	names = slices.Sorted(slices.Values(names))
+	switch {
 	case len(names) == 1:
 		return noun + " " + names[0]
 	case len(names) > most:

@@ -16,7 +16,8 @@ import (
 )
 
 var workloadKinds = []schema.GroupVersionKind{
-	appsv1.SchemeGroupVersion.WithKind("Deployment"), appsv1.SchemeGroupVersion.WithKind("ReplicaSet"), appsv1.SchemeGroupVersion.WithKind("DaemonSet"),
+	appsv1.SchemeGroupVersion.WithKind("Deployment"), appsv1.SchemeGroupVersion.WithKind("ReplicaSet"),
+	appsv1.SchemeGroupVersion.WithKind("DaemonSet"),
 	batchv1.SchemeGroupVersion.WithKind("Job"), batchv1.SchemeGroupVersion.WithKind("CronJob"),
 }
 
@@ -48,7 +49,10 @@ func (w *world) addChildren(object apiObject) {
 				claim.Namespace, claim.Name = o.Namespace, template.Name+"-"+pod
 				w.addClaim(claim)
 				spec.Volumes = append(filter(spec.Volumes, func(v corev1.Volume) bool { return v.Name != template.Name }), corev1.Volume{
-					Name: template.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}},
+					Name: template.Name,
+					VolumeSource: corev1.VolumeSource{
+						PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name},
+					},
 				})
 			}
 			w.addPod(o.Namespace, pod, spec)

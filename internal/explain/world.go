@@ -55,6 +55,7 @@ type world struct {
 	binder     *binding.State
 	steps      map[key]binding.Step
 	users      map[key][]*corev1.Pod // by claim, oldest first
+	replicas   map[key]*replica      // by claim
 	filling    map[provisioning.Source][]string
 	registered map[string]bool // drivers that some node has
 	rivals     map[key]int
@@ -75,7 +76,8 @@ func newWorld(query Query) *world {
 		snapshots: map[key]*snapshotv1.VolumeSnapshot{}, contents: map[string]*snapshotv1.VolumeSnapshotContent{},
 		sets: map[key]*appsv1.StatefulSet{}, quotas: map[string][]*corev1.ResourceQuota{}, events: map[Ref][]*corev1.Event{},
 		steps: map[key]binding.Step{}, users: map[key][]*corev1.Pod{}, filling: map[provisioning.Source][]string{},
-		rivals: map[key]int{}, registered: map[string]bool{}, obstacles: map[*corev1.Pod]*Finding{}, rooms: map[key]*resource.Quantity{}, spelling: speller{},
+		rivals: map[key]int{}, registered: map[string]bool{}, obstacles: map[*corev1.Pod]*Finding{},
+		replicas: map[key]*replica{}, rooms: map[key]*resource.Quantity{}, spelling: speller{},
 	}
 }
 
@@ -133,10 +135,12 @@ func (w *world) index() {
 		}
 	}
 	for _, claim := range w.claims {
-		if source, err := provisioning.SourceOf(claim); err == nil && source.Kind != "" && provisioning.NeedsSource(claim, source) {
+		source, err := provisioning.SourceOf(claim)
+		if err == nil && source.Kind != "" && provisioning.NeedsSource(claim, source) {
 			w.filling[source] = append(w.filling[source], claim.Name)
 		}
 	}
+	w.indexReplicas()
 	w.nodeList = oldestFirst(w.nodes)
 	w.settle()
 	w.countRivals()
@@ -166,9 +170,14 @@ const draftPrefix = "draft:"
 func draft(object metav1.Object) bool { return strings.HasPrefix(string(object.GetUID()), draftPrefix) }
 
 func oldestFirst[K comparable, T metav1.Object](objects map[K]T) []T {
-	return slices.SortedFunc(maps.Values(objects), func(a, b T) int {
-		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
+	return slices.SortedFunc(maps.Values(objects), byAge)
+}
+
+func byAge[T metav1.Object](a, b T) int {
+	return cmp.Or(
+		a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
+		cmp.Compare(a.GetNamespace(), b.GetNamespace()),
+		cmp.Compare(a.GetName(), b.GetName()))
 }
 
 func filter[T any](all []T, keep func(T) bool) (kept []T) {
