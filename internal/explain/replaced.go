@@ -37,7 +37,7 @@ func (w *world) earlierVolumes(claim *corev1.PersistentVolumeClaim) []*corev1.Pe
 	}
 	place, step := w.replicaOf(claim), w.steps[binding.KeyOf(claim)]
 	onItsWay := slices.Contains([]binding.Cause{binding.Bound, binding.WaitsForProvisioner, binding.WaitsForConsumer}, step.Cause)
-	if place == nil || !onItsWay || chosenByHand(claim, place.template) {
+	if place == nil || !onItsWay || chosenByHand(claim, place.template) || inherited(claim, w.volumes[claim.Spec.VolumeName]) {
 		return nil
 	}
 	return filter(w.leftBy(binding.KeyOf(claim)), func(volume *corev1.PersistentVolume) bool {
@@ -53,6 +53,12 @@ func chosenByHand(claim, template *corev1.PersistentVolumeClaim) bool {
 		return true
 	}
 	return hasSource(claim) && (template == nil || sourceOf(claim) != sourceOf(template))
+}
+
+// inherited reports whether a claim has a volume that was provisioned for an earlier claim, as after stowage restore.
+func inherited(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) bool {
+	return volume != nil && metav1.HasAnnotation(volume.ObjectMeta, storagehelpers.AnnDynamicallyProvisioned) &&
+		volume.CreationTimestamp.Before(&claim.CreationTimestamp) && !strings.Contains(volume.Name, string(claim.UID))
 }
 
 // replaced returns nil unless a replica has, or is getting, a volume without its earlier data.
