@@ -106,7 +106,8 @@ func (s *scribe) strike(f *os.File, device bool, buffer []byte) error {
 		return err
 	case kind == 0 && device:
 		// A reserved volume refuses discards, and is zeroed instead.
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), unix.BLKDISCARD, uintptr(unsafe.Pointer(&[2]int64{start, length}))); errno == 0 {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), unix.BLKDISCARD, uintptr(unsafe.Pointer(&[2]int64{start, length})))
+		if errno == 0 {
 			return nil
 		}
 	case kind == 0:

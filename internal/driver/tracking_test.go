@@ -57,8 +57,10 @@ func (r *rig) wantWarning(reason, mentions string) {
 		if len(notices) == 0 {
 			r.t.Fatalf("no %s warning mentions %q", reason, mentions)
 		}
-		if slices.ContainsFunc(notices, func(n control.Notice) bool { return n.Reason == reason && strings.Contains(n.Message, mentions) }) {
-			return
+		for _, n := range notices {
+			if n.Reason == reason && strings.Contains(n.Message, mentions) {
+				return
+			}
 		}
 	}
 }

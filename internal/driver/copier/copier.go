@@ -137,23 +137,20 @@ func (c *Copy) Finish(ctx context.Context) (time.Time, error) {
 // catchUp returns the first step that is not a live pass.
 func (c *Copy) catchUp(ctx context.Context) (step, error) {
 	for {
-		start := time.Now()
 		if err := c.source.Flush(ctx); err != nil {
 			return 0, err
 		}
-		// A freeze has to flush too.
-		flush := time.Since(start)
 		if _, err := c.collect(); err != nil {
 			return 0, err
 		}
 		c.state.whole, c.state.untracked = c.contents != Marked, c.untracked != ""
-		c.state.estimate = time.Duration(c.rate*float64(cost(c.pending))) + flush/2
+		c.state.estimate = time.Duration(c.rate * float64(cost(c.pending)))
 		next, gear := decide(c.state)
 		if next != passLive {
 			return next, nil
 		}
 		if gear == braking && c.state.gear != braking {
-			c.reporter.Warn(ReasonWriterSlowed, "The volume is written faster than it is copied, so its I/O is slowed until the copy catches up.")
+			c.reporter.Warn(ReasonWriterSlowed, "The volume is written faster than it is copied, so its I/O is slowed for a while.")
 		}
 		c.state.passes++
 		c.state.gear, c.state.previous = gear, c.state.estimate
@@ -214,7 +211,7 @@ func (c *Copy) hold(ctx context.Context, next step) (instant time.Time, err erro
 		c.state.previous = 0
 	case holdLong:
 		c.state.heldLong, limit = true, longHold
-		c.reporter.Warn(ReasonLongFreeze, fmt.Sprintf("The copy cannot catch up with the writer, so writes are blocked for up to %v.", limit))
+		c.reporter.Warn(ReasonLongFreeze, fmt.Sprintf("The copy cannot catch up, so writes are blocked for up to %v.", limit))
 	case holdThroughout:
 		c.state.heldLong = true
 		if c.untracked == "" {

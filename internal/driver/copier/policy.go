@@ -68,7 +68,7 @@ func decide(s state) (step, gear) {
 		return passLive, s.gear + 1
 	case s.estimate <= shortHold && s.shortHolds < maxShortHolds:
 		return holdShort, s.gear
-	case s.estimate <= longHold:
+	case s.estimate <= longHold/2:
 		return holdLong, s.gear
 	}
 	return giveUp, s.gear

@@ -171,7 +171,8 @@ func (t transfer) startCopying() (copier.Contents, error) {
 }
 
 func (t transfer) linkAside(ctx context.Context, contents copier.Contents) (instant time.Time, err error) {
-	t.warnUntracked("The volume shares its blocks until it is copied. Room for its writes is held, but another program could fill the disk.")
+	t.warnUntracked("The volume shares its blocks until it is copied. " +
+		"Room for its writes is held, but another program could fill the disk.")
 	// A file with no name ends its sharing when the driver is killed, as the promise of room does.
 	aside, err := os.OpenFile(t.to.draft.Dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
 	if err != nil {

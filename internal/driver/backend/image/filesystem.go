@@ -59,7 +59,8 @@ func (b *Backend) beforeMount(v *store.Entry, d loop.Device) error {
 	}
 	var exit *exec.ExitError
 	// Statuses 1 and 2 mean that it repaired something.
-	if err := run(context.Background(), "e2fsck", check...); err != nil && (!errors.As(err, &exit) || exit.ExitCode() < 0 || exit.ExitCode() > 3) {
+	err := run(context.Background(), "e2fsck", check...)
+	if err != nil && (!errors.As(err, &exit) || exit.ExitCode() < 0 || exit.ExitCode() > 3) {
 		return fmt.Errorf("the filesystem in %s needs repair by hand, and is left as it is: %w", v.Image(), err)
 	}
 	if !grow {
@@ -111,7 +112,8 @@ func (b *Backend) GrowFilesystem(v *store.Entry) error {
 		return err
 	}
 	if !canGrowMounted(v) {
-		return fmt.Errorf("%w while it is mounted: growing ext4 takes CAP_SYS_RESOURCE, which the driver lacks, so it grows when its pods are next started", store.ErrState)
+		return fmt.Errorf("%w while it is mounted: growing ext4 takes CAP_SYS_RESOURCE, which the driver lacks, "+
+			"so it grows when its pods are next started", store.ErrState)
 	}
 	found, err := mounts.Of(d.Number)
 	if err != nil {

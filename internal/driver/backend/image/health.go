@@ -36,7 +36,8 @@ func (b *Backend) Problems(v *store.Entry) ([]store.Problem, error) {
 		return problems, err
 	}
 	if count, err := os.ReadFile(ext4Setting(devices[0], "errors_count")); err == nil && strings.TrimSpace(string(count)) != "0" {
-		problems = append(problems, store.Problem{Reason: "FilesystemErrors", Message: "ext4 has recorded errors, and is checked at its next mount"})
+		const message = "ext4 has recorded errors, and is checked at its next mount"
+		problems = append(problems, store.Problem{Reason: "FilesystemErrors", Message: message})
 	}
 	found, err := mounts.Of(devices[0].Number)
 	if len(found) > 0 {

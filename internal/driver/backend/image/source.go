@@ -143,7 +143,8 @@ func (s *source) Hold(ctx context.Context) (release func() error, _ error) {
 			s.job.Froze(length)
 		}
 		if length > noticeable {
-			s.job.Warn(copier.ReasonLongFreeze, fmt.Sprintf("A copy blocked the volume's writes for %v.", length.Round(100*time.Millisecond)))
+			length = length.Round(100 * time.Millisecond)
+			s.job.Warn(copier.ReasonLongFreeze, fmt.Sprintf("A copy blocked the volume's writes for %v.", length))
 		}
 		return err
 	}, nil
