@@ -62,7 +62,7 @@ func newSnapshotSubject(b *testing.B, host, kind string, size int64, thin bool) 
 	s := snapshotSubject{b: b, store: filepath.Join(hostDirectory(b, host), "store"), size: size}
 	dir, ctx := b.TempDir(), context.Background()
 	address := "unix://" + filepath.Join(dir, "s")
-	s.process = testenv.Start(b, testenv.Binary(b), "driver", "--mode=loop", "--node-name=bench", "--store", s.store, "--csi-address", address)
+	s.process = testenv.Start(b, testenv.Binary(b), "driver", "--mode=loop", "--node-name=b", "--store", s.store, "--csi-address", address)
 	conn := must.Value(socket.GRPC(address))
 	must.Value(csi.NewIdentityClient(conn).Probe(ctx, &csi.ProbeRequest{}, grpc.WaitForReady(true)))
 	s.ControllerClient = csi.NewControllerClient(conn)
@@ -203,13 +203,12 @@ func BenchmarkSnapshotStall(b *testing.B) {
 				name := fmt.Sprintf("%dMi/%s/%s", mebibytes, host, kind)
 				b.Run(name, func(b *testing.B) {
 					rows = append(rows, newSnapshotSubject(b, host, kind, mebibytes<<20, false).stallRow(name, fsyncLoad))
-					b.Log(rows[len(rows)-1])
 				})
 			}
 		}
 	}
 	report(b, "A writer's longest stall during a snapshot",
-		"One thread writes 4 KiB at random and calls fsync, in a reserved volume: for 3 s alone, and then for as long as CreateSnapshot takes. "+
+		"One thread writes 4 KiB at random and calls fsync, in a reserved volume: for 3 s alone, and then during CreateSnapshot. "+
 			"A case is the data, the host's filesystem and the volume's.", stallHeader, rows)
 }
 
@@ -228,7 +227,7 @@ func BenchmarkSnapshotFastWriter(b *testing.B) {
 		})
 	}
 	report(b, "A snapshot under a writer that is faster than the copy",
-		"400 MiB on ext4, overwritten at random with no fsync: by 16 threads with direct 64 KiB writes, or by one with cached 1 MiB writes.",
+		"400 MiB on ext4, overwritten at random with no fsync: by 16 threads with direct 64 KiB writes, or one with cached 1 MiB writes.",
 		stallHeader, rows)
 }
 
@@ -240,21 +239,21 @@ func BenchmarkSnapshotSharing(b *testing.B) {
 			alone := s.under(fsyncLoad, waiting(2*time.Second))
 			first := s.under(fsyncLoad, func() { s.snapshot("first") })
 			shared := s.under(fsyncLoad, waiting(2*time.Second))
-			s.under(writeLoad{threads: 16, request: 4096, flag: unix.O_DIRECT}, waiting(3*time.Second))
+			s.under(writeLoad{threads: 16, request: 4096, flag: unix.O_DIRECT}, waiting(time.Second))
 			must.Value(exec.Command("sync", s.data).Output())
 			extents := strings.Fields(strings.TrimPrefix(toolOutput("filefrag", s.image()), s.image()+":"))[0]
 			second := s.under(fsyncLoad, func() { s.snapshot("second") })
 			whole := s.under(fsyncLoad, func() { toolOutput("cp", "--reflink=always", s.image(), s.store+".copy") })
 			rows = append(rows, []string{
 				host, inMilliseconds(alone.longest), inMilliseconds(first.longest), ratio(shared.rate, alone.rate),
-				extents, inMilliseconds(second.longest), inMilliseconds(whole.longest), s.warnings(),
+				extents, inMilliseconds(second.longest), inSeconds(second.took), inMilliseconds(whole.longest), s.warnings(),
 			})
 		})
 	}
 	report(b, "Snapshots of a thin volume, which share its blocks",
 		"The longest stall of a 4 KiB fsync writer on a 1 GiB block volume: alone, in a first snapshot, and, once random writes have "+
 			"fragmented the image, in a second snapshot and in cp --reflink=always. Its rate while sharing is that after the first.",
-		[]string{"HOST", "ALONE", "FIRST", "RATE WHILE SHARING", "EXTENTS", "SECOND", "ONE REFLINK", "WARNINGS"}, rows)
+		[]string{"HOST", "ALONE", "FIRST", "RATE WHILE SHARING", "EXTENTS", "SECOND", "WHICH TOOK", "ONE REFLINK", "WARNINGS"}, rows)
 }
 
 func BenchmarkSnapshotIdle(b *testing.B) {
@@ -272,7 +271,8 @@ func BenchmarkSnapshotIdle(b *testing.B) {
 			}
 			timed := func(do func()) time.Duration {
 				image := must.Value(os.Open(s.image()))
-				must.Do(b, errors.Join(unix.Fadvise(int(image.Fd()), 0, 0, unix.FADV_DONTNEED), unix.Syncfs(int(image.Fd())), image.Close()))
+				fd := int(image.Fd())
+				must.Do(b, errors.Join(unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED), unix.Syncfs(fd), image.Close()))
 				start := time.Now()
 				do()
 				took := time.Since(start)
@@ -293,7 +293,7 @@ func BenchmarkSnapshotIdle(b *testing.B) {
 	}
 	report(b, "A snapshot of an idle volume",
 		fmt.Sprintf("A mounted, reserved ext4 volume that holds 1 GiB, beside cp --sparse=always --reflink=never of its image and sync. "+
-			"Medians of %d, taking turns to go first, with the image out of the page cache. The last column lets cp reflink, once.", rounds),
+			"Medians of %d, taking turns to go first, with the image out of the page cache. The last column lets cp reflink.", rounds),
 		[]string{"HOST", "CP", "SNAPSHOT", "RATIO", "CP THAT MAY REFLINK"}, rows)
 }
 
@@ -337,7 +337,7 @@ func BenchmarkSnapshotTracking(b *testing.B) {
 		})
 	}
 	report(b, "What tracking costs a writer",
-		fmt.Sprintf("The rate of random writes with a loop device tracked, over that without. %d pairs of runs of %v, taking turns to go first.",
+		fmt.Sprintf("The rate of random writes with a loop device tracked, over that without. %d pairs of runs of %v, taking turns.",
 			pairs, length),
 		[]string{"WRITER", "WRITES/S", "MEDIAN", "MIDDLE HALF"}, rows)
 }
