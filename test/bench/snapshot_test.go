@@ -146,8 +146,11 @@ type writeRun struct {
 
 func (l writeLoad) during(b *testing.B, path string, size int64, do func()) writeRun {
 	f, data := must.Value(os.OpenFile(path, os.O_WRONLY|l.flag, 0)), noise(b, l.request)
+	defer func() { must.Do(b, f.Close()) }()
 	ctx, stop := context.WithCancel(b.Context())
 	var group sync.WaitGroup
+	defer group.Wait()
+	defer stop()
 	var mu sync.Mutex
 	var run writeRun
 	start := time.Now()
@@ -171,7 +174,6 @@ func (l writeLoad) during(b *testing.B, path string, size int64, do func()) writ
 	stop()
 	group.Wait()
 	run.rate /= time.Since(start).Seconds()
-	must.Do(b, f.Close())
 	return run
 }
 
@@ -243,6 +245,11 @@ func BenchmarkSnapshotSharing(b *testing.B) {
 			must.Value(exec.Command("sync", s.data).Output())
 			extents := strings.Fields(strings.TrimPrefix(toolOutput("filefrag", s.image()), s.image()+":"))[0]
 			second := s.under(fsyncLoad, func() { s.snapshot("second") })
+			// btrfs reflinks only between files that agree on copy-on-write, which an image has turned off.
+			must.Do(b, os.WriteFile(s.store+".copy", nil, 0o600))
+			if host == "btrfs" {
+				toolOutput("chattr", "+C", s.store+".copy")
+			}
 			whole := s.under(fsyncLoad, func() { toolOutput("cp", "--reflink=always", s.image(), s.store+".copy") })
 			rows = append(rows, []string{
 				host, inMilliseconds(alone.longest), inMilliseconds(first.longest), ratio(shared.rate, alone.rate),
