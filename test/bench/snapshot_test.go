@@ -61,7 +61,7 @@ func hostDirectory(b *testing.B, filesystem string) string {
 func newSnapshotSubject(b *testing.B, host, kind string, size int64, thin bool) snapshotSubject {
 	s := snapshotSubject{b: b, store: filepath.Join(hostDirectory(b, host), "store"), size: size}
 	dir, ctx := b.TempDir(), context.Background()
-	address := "unix://" + filepath.Join(dir, "s")
+	address := filepath.Join(dir, "s")
 	s.process = testenv.Start(b, testenv.Binary(b), "driver", "--mode=loop", "--node-name=b", "--store", s.store, "--csi-address", address)
 	conn := must.Value(socket.GRPC(address))
 	must.Value(csi.NewIdentityClient(conn).Probe(ctx, &csi.ProbeRequest{}, grpc.WaitForReady(true)))
