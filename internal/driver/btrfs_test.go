@@ -247,3 +247,28 @@ func TestAnOrdinaryUserGetsPlainDirectoriesOnBtrfs(t *testing.T) {
 	v.down()
 	must.Do(t, v.delete())
 }
+
+func TestQuotasThatTheKernelGaveUpOnAreCountedAgain(t *testing.T) {
+	t.Parallel()
+	r := newBtrfsRig(t).start()
+	v := r.claim("data", "", 16*mib)
+	write(t, v.up()+"/file", random(8*mib))
+	r.btrfs("quota", "rescan", "-W")
+	must.Do(t, v.snapshot("snap"))
+	r.stop()
+	// The kernel cannot tell what a new parent of shared blocks holds.
+	r.btrfs("qgroup", "create", "1/1")
+	r.btrfs("qgroup", "assign", "--no-rescan", "0/"+command(t, "btrfs", "inspect-internal", "rootid", v.file("data")), "1/1")
+	consistent := func() error {
+		if list := r.btrfs("qgroup", "show", "--sync"); strings.Contains(list, "WARNING") {
+			return errors.New(list)
+		}
+		return nil
+	}
+	if consistent() == nil {
+		t.Fatal("the counts are still consistent")
+	}
+	r.start()
+	testenv.Eventually(t, "a rescan", consistent)
+	r.wantLimit(v.target("pod"), 8*mib)
+}

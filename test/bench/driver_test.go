@@ -31,9 +31,14 @@ type localDriver struct {
 
 func startLocalDriver(b *testing.B) localDriver {
 	testenv.RequireRoot(b)
-	d := localDriver{b: b, dir: b.TempDir()}
+	return startLocalDriverIn(b, b.TempDir())
+}
+
+func startLocalDriverIn(b *testing.B, dir string) localDriver {
+	d := localDriver{b: b, dir: dir}
 	address := "unix://" + filepath.Join(d.dir, "csi.sock")
-	testenv.Start(b, testenv.Binary(b), "driver", "--mode=loop", "--node-name=bench", "--store", filepath.Join(d.dir, "store"), "--csi-address", address)
+	testenv.Start(b, testenv.Binary(b), "driver", "--mode=loop", "--node-name=bench", "--reserve=0",
+		"--store", filepath.Join(d.dir, "store"), "--csi-address", address)
 	d.conn = must.Value(socket.GRPC(address))
 	b.Cleanup(func() { must.Do(d.b, d.conn.Close()) })
 	must.Value(csi.NewIdentityClient(d.conn).Probe(b.Context(), &csi.ProbeRequest{}, grpc.WaitForReady(true)))
@@ -42,16 +47,39 @@ func startLocalDriver(b *testing.B) localDriver {
 
 // mount creates and stages a reserved volume.
 func (d localDriver) mount(filesystem string, size int64) (path string, remove func()) {
-	ctx, controller, node := d.b.Context(), csi.NewControllerClient(d.conn), csi.NewNodeClient(d.conn)
-	capability := &csi.VolumeCapability{
+	return d.stage(filesystem, mountCapability(filesystem), size, nil)
+}
+
+// directory creates and publishes a directory volume, whose ID is "directory".
+func (d localDriver) directory(size int64) (path string, remove func()) {
+	const id = "directory"
+	ctx, node, capability := d.b.Context(), csi.NewNodeClient(d.conn), mountCapability("")
+	staging, unstage := d.stage(id, capability, size, map[string]string{"backend": "directory"})
+	path = staging + "-published"
+	must.Value(node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
+		VolumeId: id, StagingTargetPath: staging, TargetPath: path, VolumeCapability: capability,
+	}))
+	return path, func() {
+		must.Value(node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: path}))
+		unstage()
+	}
+}
+
+func mountCapability(filesystem string) *csi.VolumeCapability {
+	return &csi.VolumeCapability{
 		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
 		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: filesystem}},
 	}
-	path = filepath.Join(d.dir, filesystem)
+}
+
+func (d localDriver) stage(name string, c *csi.VolumeCapability, size int64, parameters map[string]string) (path string, remove func()) {
+	ctx, controller, node := d.b.Context(), csi.NewControllerClient(d.conn), csi.NewNodeClient(d.conn)
+	path = filepath.Join(d.dir, name)
 	id := must.Value(controller.CreateVolume(ctx, &csi.CreateVolumeRequest{
-		Name: filesystem, CapacityRange: &csi.CapacityRange{RequiredBytes: size}, VolumeCapabilities: []*csi.VolumeCapability{capability},
+		Name: name, CapacityRange: &csi.CapacityRange{RequiredBytes: size}, VolumeCapabilities: []*csi.VolumeCapability{c},
+		Parameters: parameters,
 	})).Volume.VolumeId
-	must.Value(node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{VolumeId: id, StagingTargetPath: path, VolumeCapability: capability}))
+	must.Value(node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{VolumeId: id, StagingTargetPath: path, VolumeCapability: c}))
 	return path, func() {
 		must.Value(node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: id, StagingTargetPath: path}))
 		must.Value(controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id}))
@@ -60,7 +88,7 @@ func (d localDriver) mount(filesystem string, size int64) (path string, remove f
 
 // fioRate runs one job on the file in dir, and returns its bytes a second.
 func fioRate(dir, job string) float64 {
-	cmd := exec.Command("fio", slices.Concat(strings.Fields("--name=job --filename=fio.data --size=1g --output-format=json"), strings.Fields(job))...)
+	cmd := exec.Command("fio", strings.Fields("--name=job --filename=fio.data --size=1g --output-format=json "+job)...)
 	cmd.Dir = dir
 	type direction struct {
 		Rate float64 `json:"bw_bytes"`
@@ -117,9 +145,9 @@ func BenchmarkVolumeIO(b *testing.B) {
 		})
 	}
 	report(b, "I/O in a volume, beside the filesystem that holds it",
-		fmt.Sprintf("fio on a written 1 GiB file, in a reserved ext4 volume and in a plain directory beside the store. Medians of %d pairs of runs, "+
-			"taking turns to go first. Buffered jobs start with the file out of the page cache and pass over it once; the others run for 1 s. "+
-			"Jobs with a depth use O_DIRECT.", rounds),
+		fmt.Sprintf("fio on a written 1 GiB file, in a reserved ext4 volume and in a plain directory beside the store. "+
+			"Medians of %d pairs of runs, taking turns to go first. Buffered jobs start with the file out of the page cache "+
+			"and pass over it once; the others run for 1 s. Jobs with a depth use O_DIRECT.", rounds),
 		[]string{"WORKLOAD", "HOST", "VOLUME", "RATIO", "RANGE"}, rows)
 }
 
@@ -148,11 +176,13 @@ func BenchmarkVolumeCreation(b *testing.B) {
 			}
 			rows = append(rows, []string{
 				fmt.Sprintf("%s, %d GiB", filesystem, gibibytes),
-				median(tools).Round(time.Millisecond).String(), median(ours).Round(time.Millisecond).String(), ratio(median(ours), median(tools)),
+				median(tools).Round(time.Millisecond).String(), median(ours).Round(time.Millisecond).String(),
+				ratio(median(ours), median(tools)),
 			})
 		}
 	}
 	report(b, "From nothing to a mounted volume",
-		fmt.Sprintf("CreateVolume and NodeStageVolume over gRPC, beside fallocate, mkfs and mount -o loop with their defaults, which keep no record and no reservation. Medians of %d.", rounds),
+		fmt.Sprintf("CreateVolume and NodeStageVolume over gRPC, beside fallocate, mkfs and mount -o loop with their defaults, "+
+			"which keep no record and no reservation. Medians of %d.", rounds),
 		[]string{"VOLUME", "TOOLS", "DRIVER", "RATIO"}, rows)
 }

@@ -42,7 +42,7 @@ func (p *pass) finish(at place, source *unix.Stat_t, from, to attributes, unlock
 	if typeOf(source) == unix.S_IFLNK {
 		return nil
 	}
-	return failure("set mode of", at.to, at.name, unix.Fchmodat(dir, at.name, uint32(source.Mode)&0o7777, 0))
+	return failure("set mode of", at.to, at.name, unix.Fchmodat(dir, at.name, uint32(modeOf(source))&0o7777, 0))
 }
 
 // systemAttributes begin the names of those that are for the system to give, or that mean nothing on another filesystem.

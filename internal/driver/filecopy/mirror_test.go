@@ -178,6 +178,9 @@ func scramble(dir string, random *rand.Rand) {
 func inEachFilesystem(t *testing.T, test func(t *testing.T, dir string)) {
 	t.Parallel()
 	t.Run("host", func(t *testing.T) { test(t, t.TempDir()) })
+	if testing.Short() {
+		return
+	}
 	t.Run("xfs", func(t *testing.T) { test(t, testdisk.Mount(t, "xfs", 300<<20)) })
 	t.Run("coarse", func(t *testing.T) { test(t, testdisk.Mount(t, "ext4", 300<<20, "-I", "128")) })
 }
@@ -252,6 +255,9 @@ func age(t *testing.T, path string) {
 }
 
 func TestAnOldFileIsReadOnceUnlessItIsWrittenByAnyMeans(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for files to age")
+	}
 	t.Parallel()
 	m := newMirror(t, testdisk.Mount(t, "ext4", 16<<20))
 	for _, name := range []string{"/idle", "/mapped", "/backdated"} {
@@ -337,6 +343,9 @@ func TestWhatIsMountedInTheSourceIsNeitherCopiedNorCounted(t *testing.T) {
 }
 
 func TestAWriterThatNeverPausesEndsTheCopy(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the writer")
+	}
 	t.Parallel()
 	m := newMirror(t, t.TempDir())
 	var writes int64

@@ -300,7 +300,7 @@ func readlink(dir *os.File, name string) (string, error) {
 
 // openCopy first gives the owner these rights, if it lacks them and is not root, and reports that.
 func openCopy(at place, held *unix.Stat_t, flags int, rights uint32) (_ *os.File, unlocked bool, _ error) {
-	unlocked = held != nil && uint32(held.Mode)&rights != rights && os.Geteuid() != 0
+	unlocked = held != nil && uint32(modeOf(held))&rights != rights && os.Geteuid() != 0
 	if unlocked {
 		if err := unix.Fchmodat(int(at.to.Fd()), at.name, rights, 0); err != nil {
 			return nil, false, failure("unlock", at.to, at.name, err)

@@ -28,19 +28,23 @@ var (
 )
 
 // inode identifies a file. The device is needed because btrfs numbers each subvolume's files from the same start.
-type inode struct{ device, number uint64 }
+type inode struct {
+	device int64
+	number uint64
+}
 
-func inodeOf(st *unix.Stat_t) inode { return inode{uint64(st.Dev), st.Ino} }
+func inodeOf(st *unix.Stat_t) inode { return inode{int64(st.Dev), st.Ino} }
 
 // stamp changes whenever a file does, unless both changes fall in one tick of the filesystem's clock.
 type stamp struct {
 	inode
 	size, modified, changed int64
-	mode, owner, group      uint32
+	mode                    int
+	owner, group            uint32
 }
 
 func stampOf(st *unix.Stat_t) stamp {
-	return stamp{inodeOf(st), st.Size, st.Mtim.Nano(), st.Ctim.Nano(), uint32(st.Mode), st.Uid, st.Gid}
+	return stamp{inodeOf(st), st.Size, st.Mtim.Nano(), st.Ctim.Nano(), modeOf(st), st.Uid, st.Gid}
 }
 
 var seed = maphash.MakeSeed()
@@ -59,7 +63,10 @@ func (s stamp) settled(now time.Time, reflinked bool) bool {
 	return now.Sub(time.Unix(0, s.changed)).Abs() > margin
 }
 
-func typeOf(st *unix.Stat_t) uint32 { return uint32(st.Mode) & unix.S_IFMT }
+// modeOf hides that systems differ in the type of a mode.
+func modeOf(st *unix.Stat_t) int { return int(st.Mode) }
+
+func typeOf(st *unix.Stat_t) uint32 { return uint32(modeOf(st)) & unix.S_IFMT }
 
 // allocated leaves out space that is reserved past the end of a file.
 func allocated(st *unix.Stat_t) int64 { return min(st.Blocks*512, (st.Size+4095)&^4095) }

@@ -64,11 +64,11 @@ func ioctl[Args any](f *os.File, op string, direction, number uintptr, args *Arg
 // search returns the leading fields of the first item in a tree that has this object and type, and an offset in the range.
 func search(f *os.File, tree, object uint64, kind uint32, first, last uint64) (fields [3]uint64, found bool, _ error) {
 	args := struct {
-		tree, minObject, maxObject, minOffset, maxOffset, minTransaction, maxTransaction uint64
-		minType, maxType, count                                                          uint32
-		_                                                                                [36]byte
-		header                                                                           [32]byte
-		item                                                                             [3960]byte
+		tree, minObject, maxObject, minOffset, maxOffset, _, maxTransaction uint64
+		minType, maxType, count                                             uint32
+		_                                                                   [36]byte
+		_                                                                   [32]byte
+		item                                                                [3960]byte
 	}{
 		tree: tree, minObject: object, maxObject: object, minOffset: first, maxOffset: last, maxTransaction: lastID,
 		minType: kind, maxType: kind, count: 1,

@@ -48,8 +48,9 @@ func Destroy(parent *os.File, name string, top *os.File) error {
 	if err := byName(parent, name, "destroy subvolume", snapshotDestroy, 0); err != nil {
 		return err
 	}
-	// Older kernels never remove the qgroup. Newer ones refuse this, and remove it once the space is free.
-	args := struct{ create, id uint64 }{id: id}
+	// A zero before the ID asks for removal. Older kernels never remove the qgroup themselves.
+	// Newer ones refuse this, and remove it once the space is free.
+	args := struct{ _, id uint64 }{id: id}
 	_ = ioctl(parent, "remove qgroup", write, qgroupCreate, &args)
 	return nil
 }

@@ -133,10 +133,10 @@ func (s *Server) Number(query string) int {
 
 var rate = regexp.MustCompile(`(?m)^tps = ([0-9.]+)`)
 
-// Bench runs pgbench's default transaction, and returns how many were made a second.
-func (s *Server) Bench(clients, seconds int) float64 {
+// Bench has each client run pgbench's default transaction this often, and returns how many were made a second.
+func (s *Server) Bench(clients, transactions int) float64 {
 	s.tb.Helper()
-	output := s.Run("pgbench", "--no-vacuum", fmt.Sprint("--client=", clients), fmt.Sprint("--time=", seconds))
+	output := s.Run("pgbench", "--no-vacuum", fmt.Sprint("--client=", clients), fmt.Sprint("--transactions=", transactions))
 	match := rate.FindStringSubmatch(output)
 	if match == nil {
 		s.tb.Fatalf("pgbench printed no rate:\n%s", output)
