@@ -1,5 +1,6 @@
 //go:build linux || darwin
 
+// Package filecopy copies and measures trees of files that may be in use.
 package filecopy
 
 import (
