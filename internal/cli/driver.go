@@ -16,7 +16,7 @@ func init() { register(groupServers, newDriverCommand) }
 
 func newDriverCommand() *cobra.Command {
 	var o driver.Options
-	var pools, reserves []string
+	var pools, reserves, repositories, secrets []string
 	inlineLimit := resource.QuantityValue{Quantity: *resource.NewQuantity(driver.DefaultInlineLimit, resource.BinarySI)}
 	cmd := &cobra.Command{
 		Use:   "driver",
@@ -49,6 +49,9 @@ volume runs at the host's speed. Volumes stay mounted when the driver stops.`,
 			if err := o.SetReserves(reserves); err != nil {
 				return fmt.Errorf("--reserve: %w", err)
 			}
+			if o.Repositories, err = driver.ParseRepositories(repositories, secrets); err != nil {
+				return fmt.Errorf("--backup-repository: %w", err)
+			}
 			return driver.Run(cmd.Context(), o)
 		},
 	}
@@ -73,6 +76,10 @@ volume runs at the host's speed. Volumes stay mounted when the driver stops.`,
 	flags.StringVar(&o.ImportRoot, "import-root", "",
 		"allow imports of hostPath and local volumes, seeing the host's / at this `directory`")
 	flags.StringArrayVar(&o.ImportPaths, "import-path", nil, "import only from within this `directory` of the host (repeatable)")
+	flags.StringArrayVar(&repositories, "backup-repository", nil,
+		"a repository for snapshot classes with the parameter repository: NAME, as `NAME=URL` (repeatable)")
+	flags.StringArrayVar(&secrets, "backup-secret", nil,
+		"read a repository's password and keys from the files in `NAME=DIRECTORY`, not from the environment (repeatable)")
 	flags.StringVar(&o.HealthAddress, "health-address", "", "serve /healthz and /readyz on this `host:port`")
 	flags.StringVar(&o.MetricsAddress, "metrics-address", "", "serve /metrics on this loopback `host:port`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(

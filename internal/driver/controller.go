@@ -47,7 +47,7 @@ func (s *service) delete(e *store.Entry) error {
 		return err
 	}
 	if e.Kind == store.Volume {
-		s.errands.end(forVolume(e.ID))
+		s.letGo(e.ID)
 	}
 	if e.Role == store.Incoming {
 		if err := s.backendOf(e).Unstage(e, importMount(e)); err != nil {

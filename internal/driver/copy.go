@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
+	"github.com/stowage/stowage/internal/driver/backup"
 	"github.com/stowage/stowage/internal/driver/control"
 	"github.com/stowage/stowage/internal/driver/store"
 )
@@ -59,7 +61,15 @@ func (s *service) fillDraft(ctx context.Context, j *job, p copyPlan) error {
 	if err != nil {
 		return err
 	}
-	if err := s.backendOf(draft).Copy(ctx, draft, attempt{reporter{s, j.about}, j, resumed}); err != nil {
+	a := attempt{reporter{s, j.about}, j, resumed}
+	if _, _, isBackup := control.ParseBackupHandle(p.from.ID); isBackup {
+		err = s.withBackup(ctx, p.from.ID, func(open *backup.Repository, b backup.Backup) error {
+			return s.restoreBackup(ctx, draft, open, b, a)
+		})
+	} else {
+		err = s.backendOf(draft).Copy(ctx, draft, a)
+	}
+	if err != nil {
 		return err
 	}
 	return p.finish(draft)
@@ -128,4 +138,16 @@ func (r reporter) Froze(length time.Duration) { r.s.metrics.freezes.Observe(leng
 func (r reporter) Warn(reason, message string) {
 	r.about.Reason, r.about.Message = reason, message
 	r.s.warn(r.about)
+}
+
+type progressor interface{ Progress(done, total int64) }
+
+// tally returns a function that adds to the progress, and may be called concurrently.
+func tally(report progressor, total int64) func(bytes int64) {
+	var done atomic.Int64
+	report.Progress(0, total)
+	return func(bytes int64) {
+		sum := done.Add(bytes)
+		report.Progress(sum, max(sum, total))
+	}
 }

@@ -105,7 +105,7 @@ func (s *service) createVolume(ctx context.Context, w wantedVolume) (*store.Entr
 	var source *store.Entry
 	fallback := s.mode.Backend()
 	if w.Source.ID != "" {
-		source, err = s.pools.get(w.Source.Kind, w.Source.ID)
+		source, err = s.findSource(ctx, w.Source, w.Claim)
 		if err != nil {
 			return nil, err
 		}

@@ -72,6 +72,8 @@ type Options struct {
 	// ImportRoot is where the host's / is seen, for imports. ImportPaths, if any, are the host's directories that those must lie in.
 	ImportRoot  string
 	ImportPaths []string
+	// Repositories are for backups, by the name that a VolumeSnapshotClass gives.
+	Repositories map[string]Repository
 	// HealthAddress and MetricsAddress are host:port. Empty means off.
 	HealthAddress, MetricsAddress string
 }
@@ -92,6 +94,8 @@ func Run(ctx context.Context, o Options) (err error) {
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
 	s := newService(ctx, all, o)
+	defer s.closeRepositories()
+	defer s.chains.end(func(string) bool { return true })
 	defer s.jobs.workers.Wait()
 	defer s.errands.workers.Wait()
 	defer s.receptions.revokeAll()
@@ -119,6 +123,9 @@ func (s *service) start(ctx context.Context, group *errgroup.Group, o Options) e
 		slog.Error("a volume may still be frozen", "error", err)
 	}
 	s.maintain()
+	if err := s.keepRepositories(ctx, group, o.Repositories); err != nil {
+		return err
+	}
 	if err := s.servePeers(ctx, group, o.PeerAddress); err != nil {
 		return err
 	}

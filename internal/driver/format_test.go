@@ -94,7 +94,12 @@ func TestAMigrationGoesOnFromAnyStepWithAVolumeMounted(t *testing.T) {
 // manualSteps returns the first shell block under a heading of the driver's manual.
 func manualSteps(t *testing.T, heading string) string {
 	t.Helper()
-	manual, err := os.ReadFile("../../docs/driver.md")
+	return stepsIn(t, "driver.md", heading)
+}
+
+func stepsIn(t *testing.T, page, heading string) string {
+	t.Helper()
+	manual, err := os.ReadFile("../../docs/" + page)
 	must.Do(t, err)
 	match := regexp.MustCompile("(?s)\n#+ " + heading + "\n.*?```sh\n(.*?)```").FindSubmatch(manual)
 	if match == nil {

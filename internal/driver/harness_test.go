@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -149,7 +150,7 @@ func (r *rig) start() *rig {
 // startProcess runs the driver as a process that can be killed.
 func (r *rig) startProcess(adjust func(*exec.Cmd)) *testenv.Process {
 	r.t.Helper()
-	cmd := exec.Command("/proc/self/exe", "serve", r.options.Address, r.options.Store)
+	cmd := exec.Command("/proc/self/exe", "serve", string(must.Get(json.Marshal(r.options))(r.t)))
 	if adjust != nil {
 		adjust(cmd)
 	}

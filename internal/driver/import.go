@@ -70,7 +70,7 @@ func (s *service) importFiles(ctx context.Context, e *errand, in control.Importi
 	if err != nil {
 		return err
 	}
-	mirror := filecopy.Mirror{From: from, To: to, Progress: e.tally(size.Bytes)}
+	mirror := filecopy.Mirror{From: from, To: to, Progress: tally(e, size.Bytes)}
 	if v.Thin || !s.backendOf(v).Traits().Reserves {
 		mirror.Room = s.pools.of(v).HasRoom
 	}

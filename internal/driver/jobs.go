@@ -88,6 +88,12 @@ func (js *jobs) start(life context.Context, j *job, work func(context.Context) e
 	return j
 }
 
+func (js *jobs) get(draft string) *job {
+	js.mu.Lock()
+	defer js.mu.Unlock()
+	return js.byDraft[draft]
+}
+
 // wait returns a job's outcome, after which the same request starts afresh.
 func (js *jobs) wait(ctx context.Context, j *job) error {
 	select {

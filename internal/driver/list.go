@@ -3,7 +3,9 @@
 package driver
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -11,6 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/stowage/stowage/internal/driver/backup"
+	"github.com/stowage/stowage/internal/driver/control"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
@@ -42,11 +46,21 @@ func (s *service) list(kind store.Kind, token string, limit int32, keep func(*st
 	return page, "", err
 }
 
-func (s *service) ListSnapshots(_ context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+func (s *service) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
 	id, source := req.GetSnapshotId(), req.GetSourceVolumeId()
 	snapshots, next, err := s.list(store.Snapshot, req.GetStartingToken(), req.GetMaxEntries(), func(e *store.Entry) bool {
 		return (id == "" || id == e.ID) && (source == "" || source == e.Source.ID)
 	})
+	// Backups belong to no node, so they are listed only by their ID.
+	if _, _, isBackup := control.ParseBackupHandle(id); isBackup && err == nil {
+		found, err := s.findSnapshot(ctx, id)
+		if err != nil && !errors.Is(err, backup.ErrNoBackup) {
+			return nil, err
+		}
+		if err == nil && cmp.Or(source, found.Source.ID) == found.Source.ID {
+			snapshots = append(snapshots, found)
+		}
+	}
 	response := &csi.ListSnapshotsResponse{NextToken: next}
 	for _, snapshot := range snapshots {
 		response.Entries = append(response.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(snapshot)})

@@ -4,6 +4,7 @@ package driver_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -21,8 +22,8 @@ import (
 
 // TestMain doubles as the driver's process, for the tests that kill it or run it as another user.
 func TestMain(m *testing.M) {
-	if len(os.Args) >= 4 && os.Args[1] == "serve" {
-		if err := serve(os.Args[2], os.Args[3], os.Args[4:]); err != nil && !errors.Is(err, context.Canceled) {
+	if len(os.Args) >= 3 && os.Args[1] == "serve" {
+		if err := serve(os.Args[2], os.Args[3:]); err != nil && !errors.Is(err, context.Canceled) {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(2)
 		}
@@ -35,7 +36,7 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
-func serve(address, store string, fatalRequests []string) error {
+func serve(options string, fatalRequests []string) error {
 	for _, text := range fatalRequests {
 		request, err := strconv.ParseUint(text, 10, 32)
 		if err = errors.Join(err, dieAt(uint32(request))); err != nil {
@@ -44,5 +45,9 @@ func serve(address, store string, fatalRequests []string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	return driver.Run(ctx, driver.Options{Address: address, Store: store, NodeName: nodeName, PeerAddress: "127.0.0.1:0"})
+	var o driver.Options
+	if err := json.Unmarshal([]byte(options), &o); err != nil {
+		return err
+	}
+	return driver.Run(ctx, o)
 }

@@ -94,7 +94,11 @@ func (s *service) prepareRollback(ctx context.Context, r control.Rollback) (cont
 	if err != nil || phase != control.Copying {
 		return control.RollbackStatus{Phase: phase}, err
 	}
-	snapshot, err := s.pools.get(store.Snapshot, r.Snapshot)
+	// Finding a backup takes requests, which a report of progress can do without.
+	if j := s.jobs.get(rollbackDraft(r.ID)); j != nil {
+		return s.awaitRollbackCopy(ctx, j)
+	}
+	snapshot, err := s.findSource(ctx, store.Source{Kind: store.Snapshot, ID: r.Snapshot}, v.Claim)
 	if err == nil {
 		err = cmp.Or(requireLive(v), checkRollback(v, snapshot))
 	}
@@ -117,9 +121,14 @@ func (s *service) prepareRollback(ctx context.Context, r control.Rollback) (cont
 			return in.Save(draft)
 		},
 	})
+	return s.awaitRollbackCopy(ctx, j)
+}
+
+func (s *service) awaitRollbackCopy(ctx context.Context, j *job) (control.RollbackStatus, error) {
 	brief, cancel := context.WithTimeout(ctx, rollbackWait)
 	defer cancel()
-	if err = s.jobs.wait(brief, j); errors.Is(err, context.DeadlineExceeded) {
+	err := s.jobs.wait(brief, j)
+	if errors.Is(err, context.DeadlineExceeded) {
 		return control.RollbackStatus{Phase: control.Copying, DoneBytes: j.done.Load(), TotalBytes: j.total.Load()}, nil
 	}
 	return control.RollbackStatus{Phase: control.Prepared}, err
@@ -178,8 +187,7 @@ func (s *service) swap(v *store.Entry, id, staging string) error {
 	if err := s.vacate(v, staging); err != nil {
 		return err
 	}
-	// They have the old data open, and start again when they are next asked for.
-	s.errands.end(forVolume(v.ID))
+	s.letGo(v.ID)
 	// A repeated CreateVolume must still recognise the volume.
 	draft.Created, draft.Source, draft.Restage = v.Created, v.Source, true
 	return in.Replace(v, draft)

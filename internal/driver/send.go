@@ -164,7 +164,7 @@ func (a *sending) sendTree(ctx context.Context, b backend.Trees) error {
 	if err != nil {
 		return err
 	}
-	outbox := filecopy.Outbox{From: b.Tree(v), Send: a.client.Apply, Progress: a.tally(size.Bytes)}
+	outbox := filecopy.Outbox{From: b.Tree(v), Send: a.client.Apply, Progress: tally(a, size.Bytes)}
 	if outbox.Empty, err = a.open(v.Record); err != nil {
 		return err
 	}
@@ -174,16 +174,6 @@ func (a *sending) sendTree(ctx context.Context, b backend.Trees) error {
 
 // treeRest keeps passes over files, each of which looks at all of them, to a fifth of the time.
 const treeRest = 4
-
-// tally returns a function that adds to the progress.
-func (e *errand) tally(total int64) func(bytes int64) {
-	var done int64
-	e.Progress(0, total)
-	return func(bytes int64) {
-		done += bytes
-		e.Progress(done, total)
-	}
-}
 
 // handOver makes the last pass and gives up the volume, if that is asked for and no pod has it.
 func (a *sending) handOver(ctx context.Context, lastPass func() error) (done bool, _ error) {

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stowage/stowage/internal/driver/backend"
+	"github.com/stowage/stowage/internal/driver/backup"
 	"github.com/stowage/stowage/internal/driver/control"
 	"github.com/stowage/stowage/internal/driver/peer"
 	"github.com/stowage/stowage/internal/driver/store"
@@ -45,11 +46,13 @@ type service struct {
 	receptions *receptions
 	identity   *peer.Identity
 	// peerAddress is empty if the driver takes no volumes from others.
-	peerAddress string
-	imports     importPaths
-	notices     chan control.Notice
-	inlineLimit int64
-	metrics     *metrics
+	peerAddress  string
+	imports      importPaths
+	repositories map[string]*repository
+	chains       *chains
+	notices      chan control.Notice
+	inlineLimit  int64
+	metrics      *metrics
 }
 
 func newService(life context.Context, all *pools, o Options) *service {
@@ -57,7 +60,8 @@ func newService(life context.Context, all *pools, o Options) *service {
 		life: life, node: o.NodeName, pools: all, mode: o.Mode, inlineLimit: o.InlineLimit,
 		jobs: newJobs(), notices: make(chan control.Notice, maxNotices),
 		errands: &errands{byCopy: map[string]*errand{}}, receptions: &receptions{byCopy: map[string]*reception{}},
-		imports: importPaths{o.ImportRoot, o.ImportPaths},
+		imports:      importPaths{o.ImportRoot, o.ImportPaths},
+		repositories: map[string]*repository{}, chains: &chains{idle: map[chainKey]*chain{}},
 	}
 	s.metrics = newMetrics(all, s.jobs)
 	return s
@@ -115,6 +119,15 @@ var errorCodes = slices.Concat(systemCodes, []errorCode{
 	{errUnsure, codes.FailedPrecondition},
 	// After any other code, a provisioner asks again for the volume of a deleted claim, which would start the copy anew.
 	{errCancelled, codes.NotFound},
+	{backup.ErrNoBackup, codes.NotFound},
+	{backup.ErrDamaged, codes.DataLoss},
+	{backup.ErrPassword, codes.PermissionDenied},
+	{backup.ErrRefused, codes.PermissionDenied},
+	{backup.ErrMissing, codes.FailedPrecondition},
+	{backup.ErrNoRepository, codes.FailedPrecondition},
+	{backup.ErrFull, codes.FailedPrecondition},
+	// The backup may have been published by a request whose answer was lost.
+	{backup.ErrUnreachable, codes.Unavailable},
 	{store.ErrNotFound, codes.NotFound},
 	{store.ErrNoSpace, codes.ResourceExhausted},
 	{unix.ENOSPC, codes.ResourceExhausted},

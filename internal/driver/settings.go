@@ -3,6 +3,7 @@
 package driver
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/stowage/stowage/internal/driver/backup"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
@@ -73,4 +75,27 @@ func parseReserve(text string) (store.Reserve, error) {
 		}
 	}
 	return store.Reserve{}, fmt.Errorf("%.40q is neither a share below 100%%, such as 10%%, nor a size such as 5Gi", text)
+}
+
+// ParseRepositories reads settings of the form NAME=URL, and those of their secrets of the form NAME=DIRECTORY.
+func ParseRepositories(settings, secrets []string) (map[string]Repository, error) {
+	all := map[string]Repository{}
+	for _, setting := range settings {
+		name, address, _ := strings.Cut(setting, "=")
+		if _, taken := all[name]; taken || !poolName.MatchString(name) {
+			return nil, errors.New("each needs the form NAME=URL, with a name of its own in lower-case letters, digits and dashes")
+		}
+		if _, err := backup.ParseURL(address); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		all[name] = Repository{URL: address}
+	}
+	for _, setting := range secrets {
+		name, dir, _ := strings.Cut(setting, "=")
+		if _, known := all[name]; !known || dir == "" {
+			return nil, errors.New("each secret needs the form NAME=DIRECTORY, with the name of a repository")
+		}
+		all[name] = Repository{URL: all[name].URL, SecretDir: dir}
+	}
+	return all, nil
 }

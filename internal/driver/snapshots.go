@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/stowage/stowage/internal/driver/control"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
@@ -21,27 +22,31 @@ func (s *service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 	if req.GetSourceVolumeId() == "" {
 		return nil, missing("the source volume ID")
 	}
-	if err := checkKeys(req.GetParameters()); err != nil {
+	if err := checkKeys(req.GetParameters(), control.RepositoryParameter, control.ClaimParameter); err != nil {
 		return nil, err
 	}
-	id := store.IDFor(req.GetName())
-	snapshot, err := s.pools.existing(store.Snapshot, id)
-	if err == nil && snapshot == nil {
-		snapshot, err = s.takeSnapshot(ctx, req.GetName(), req.GetSourceVolumeId())
+	take := s.takeSnapshot
+	if _, isBackup := req.GetParameters()[control.RepositoryParameter]; isBackup {
+		take = s.takeBackup
 	}
+	snapshot, err := take(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 	if snapshot.Source.ID != req.GetSourceVolumeId() {
-		return nil, status.Errorf(codes.AlreadyExists, "snapshot %s exists, and is of volume %s", id, snapshot.Source.ID)
+		return nil, status.Errorf(codes.AlreadyExists, "snapshot %s exists, and is of volume %s", snapshot.ID, snapshot.Source.ID)
 	}
 	return &csi.CreateSnapshotResponse{Snapshot: describeSnapshot(snapshot)}, nil
 }
 
 // takeSnapshot answers only once the snapshot is whole. Its instant is at the end of the copy, and callers
 // take any earlier answer to mean that the application may go on.
-func (s *service) takeSnapshot(ctx context.Context, name, volume string) (*store.Entry, error) {
-	v, err := s.pools.get(store.Volume, volume)
+func (s *service) takeSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*store.Entry, error) {
+	name := req.GetName()
+	if snapshot, err := s.pools.existing(store.Snapshot, store.IDFor(name)); snapshot != nil || err != nil {
+		return snapshot, err
+	}
+	v, err := s.pools.get(store.Volume, req.GetSourceVolumeId())
 	if err != nil {
 		return nil, err
 	}
@@ -54,6 +59,9 @@ func (s *service) takeSnapshot(ctx context.Context, name, volume string) (*store
 func (s *service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
 	if req.GetSnapshotId() == "" {
 		return nil, missing("the snapshot ID")
+	}
+	if name, id, isBackup := control.ParseBackupHandle(req.GetSnapshotId()); isBackup {
+		return &csi.DeleteSnapshotResponse{}, s.deleteBackup(ctx, name, id)
 	}
 	return &csi.DeleteSnapshotResponse{}, s.deleteByID(ctx, store.Snapshot, req.GetSnapshotId())
 }

@@ -51,7 +51,7 @@ func New(dir string) (*Layout, error) {
 	if err := l.writeKeys(); err != nil {
 		return nil, fmt.Errorf("write the cluster's keys: %w", err)
 	}
-	ports, err := freePorts(3)
+	ports, err := FreePorts(3)
 	if err != nil {
 		return nil, err
 	}
@@ -129,9 +129,9 @@ func WaitReady(ctx context.Context, config *rest.Config) error {
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
-// freePorts picks from below the range that the kernel hands to outgoing
+// FreePorts picks from below the range that the kernel hands to outgoing
 // connections, any of which could take a port before its server has started.
-func freePorts(n int) ([]int, error) {
+func FreePorts(n int) ([]int, error) {
 	const first, count = 12000, 20000
 	var ports []int
 	for _, offset := range rand.Perm(count) {

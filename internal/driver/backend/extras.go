@@ -42,4 +42,6 @@ type DiskTarget interface {
 // Trees is a Backend whose volumes are directories of the host, which are sent by files.
 type Trees interface {
 	Tree(v *store.Entry) string
+	// ReadTree calls read with a directory that shows the volume. If that is still, it shows the volume as it was at the call.
+	ReadTree(v *store.Entry, read func(path string, still bool) error) error
 }

@@ -55,6 +55,11 @@ type Destination interface {
 	Sync() error
 }
 
+// PieceWriter is a Destination that takes each piece as it was read, zeros and all, and compares by itself.
+type PieceWriter interface {
+	WritePiece(data []byte, offset int64) error
+}
+
 // Contents are what a destination holds at the start.
 type Contents int
 

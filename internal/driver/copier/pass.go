@@ -191,12 +191,15 @@ func (p *pass) copyPiece(data []byte, offset int64) error {
 	if _, err := p.source.ReadAt(data, offset); err != nil {
 		return err
 	}
+	if whole, ok := p.destination.(PieceWriter); ok {
+		return whole.WritePiece(data, offset)
+	}
 	if p.contents == Unknown {
 		if same, err := p.destination.Matches(data, offset); same || err != nil {
 			return err
 		}
 	}
-	for part, zero := range runs(data) {
+	for part, zero := range Runs(data) {
 		var err error
 		if !zero {
 			_, err = p.destination.WriteAt(data[part.Start:part.End], offset+part.Start)

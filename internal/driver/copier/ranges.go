@@ -43,8 +43,8 @@ const grain = 16 << 10
 
 var zeros [grain]byte
 
-// runs splits data into parts that are all zeros, and parts that are not.
-func runs(data []byte) iter.Seq2[Range, bool] {
+// Runs splits data into parts that are all zeros, and parts that are not.
+func Runs(data []byte) iter.Seq2[Range, bool] {
 	return func(yield func(part Range, zero bool) bool) {
 		start, zero := 0, false
 		for at := 0; at < len(data); at += grain {

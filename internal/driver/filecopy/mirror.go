@@ -65,13 +65,22 @@ func (m *Mirror) Pass(ctx context.Context) (Outcome, error) {
 // Settle makes passes until one finds no change, makes the copy durable, and returns the instant that it shows.
 // It fails with ErrBusy after MaxPasses, between which it has waited for under 5 seconds in all.
 func (m *Mirror) Settle(ctx context.Context) (time.Time, error) {
+	instant, err := Settle(ctx, m.Pass)
+	if err != nil {
+		return instant, err
+	}
+	return instant, m.Sync()
+}
+
+// Settle is the policy of Mirror.Settle, for any kind of pass.
+func Settle(ctx context.Context, pass func(context.Context) (Outcome, error)) (time.Time, error) {
 	for n := 1; ; n++ {
-		outcome, err := m.Pass(ctx)
+		outcome, err := pass(ctx)
 		switch {
 		case err != nil:
 			return time.Time{}, err
 		case outcome.Changed == "":
-			return outcome.Began, m.Sync()
+			return outcome.Began, nil
 		case n == MaxPasses:
 			return time.Time{}, fmt.Errorf("%w in %d passes, the last of which found %q changed", ErrBusy, n, outcome.Changed)
 		case n%2 == 1:

@@ -47,7 +47,8 @@ func (s Shape) Put(r *store.Record) {
 	r.Filesystem, r.FilesystemSize, r.Fresh = s.Filesystem, s.FilesystemSize, s.Fresh
 }
 
-func (s Shape) check() error {
+// Check fails unless a volume can have this shape.
+func (s Shape) Check() error {
 	switch {
 	case s.Backend != store.ImageBackend && s.Backend != store.DirectoryBackend:
 		return fmt.Errorf("unknown back end %.40q", s.Backend)

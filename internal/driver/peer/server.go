@@ -122,7 +122,7 @@ func (r request) verify(data []byte) error {
 func (r request) performOnShape(operation string) ([]byte, error) {
 	var shape Shape
 	data, err := r.body()
-	if err = cmp.Or(err, json.Unmarshal(data, &shape), shape.check()); err != nil {
+	if err = cmp.Or(err, json.Unmarshal(data, &shape), shape.Check()); err != nil {
 		return nil, err
 	}
 	if operation == "seal" {

@@ -93,7 +93,7 @@ func (v *View) List(kind Kind) ([]*Entry, []Damage, error) {
 // Create has fill put data into a draft, and then makes the draft an entry in one step.
 // fill must make its data durable.
 func (s *Store) Create(kind Kind, record Record, fill func(draft *Entry) error) (_ *Entry, err error) {
-	dir, err := s.scratch()
+	dir, err := s.Scratch()
 	if err != nil {
 		return nil, err
 	}
@@ -160,8 +160,12 @@ func (s *Store) Delete(e *Entry) error {
 	return remove.Tree(doomed)
 }
 
-func (s *Store) scratch() (string, error) {
-	return os.MkdirTemp(filepath.Join(s.Root, scratchDir), "new-")
+// ScratchRoot is the directory that each start empties.
+func (s *Store) ScratchRoot() string { return filepath.Join(s.Root, scratchDir) }
+
+// Scratch makes a directory that the next start removes, unless the caller has.
+func (s *Store) Scratch() (string, error) {
+	return os.MkdirTemp(s.ScratchRoot(), "new-")
 }
 
 func (s *Store) clearScratch() error {
