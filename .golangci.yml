@@ -8,9 +8,20 @@ linters:
   enable:
     - depguard
     - errorlint
+    - forbidigo
+    - lll
     - misspell
     - unconvert
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^(unix|syscall)\.(Mount|Unmount|MountSetattr|OpenTree|MoveMount|Fsopen|Fsmount)$
+          msg: only internal/host mounts
+        - pattern: ^os\.RemoveAll$
+          msg: it crosses mounts; use remove.Tree
+    lll:
+      line-length: 140
+      tab-width: 4
     misspell:
       mode: restricted
     depguard:
@@ -25,6 +36,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/stowage/stowage/internal/rules
+            - github.com/stowage/stowage/internal/api
           deny:
             - pkg: github.com/stowage/stowage
               desc: rules import only other rules
@@ -48,6 +60,10 @@ linters:
           deny:
             - pkg: github.com/stowage/stowage/internal/testkit
               desc: it is for tests only
+  exclusions:
+    rules:
+      - linters: [forbidigo]
+        path: (_test\.go$|^internal/(host|testkit)/)
 
 issues:
   max-issues-per-linter: 0

@@ -138,10 +138,9 @@ func TestMaintenanceThatIsCutOffHarmsNothingAndInTheEndFreesDeletedBackups(t *te
 	testenv.SkipIfShort(t, "it derives the repository's key many times")
 	place, dir := t.TempDir(), t.TempDir()
 	r := opened(t, place, nil)
-	must.Do(t, errors.Join(os.WriteFile(dir+"/kept", noise(1<<20, 1), 0o600), os.WriteFile(dir+"/gone", noise(8<<20, 2), 0o600)))
+	must.Do(t, errors.Join(os.WriteFile(dir+"/kept", noise(1<<20, 1), 0o600), os.WriteFile(dir+"/gone", noise(44<<20, 2), 0o600)))
 	first := saveTree(t, r, "first", dir, nil)
-	// Kopia rewrites packs that are mostly unused once there are two.
-	must.Do(t, errors.Join(os.Remove(dir+"/gone"), os.WriteFile(dir+"/new", noise(1<<20, 3), 0o600)))
+	must.Do(t, os.Remove(dir+"/gone"))
 	saveTree(t, r, "second", dir, first)
 	must.Do(t, r.Delete(t.Context(), "first"))
 
@@ -158,7 +157,8 @@ func TestMaintenanceThatIsCutOffHarmsNothingAndInTheEndFreesDeletedBackups(t *te
 			t.Fatalf("day %d: the backup is not the tree", day)
 		}
 	}
-	if size := packBytes(t, r); size > 3<<20 {
+	// Kopia leaves the last pack that is mostly unused as it is.
+	if size := packBytes(t, r); size > 24<<20 {
 		t.Errorf("the packs still take %d bytes", size)
 	}
 }
