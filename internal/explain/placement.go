@@ -11,10 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	"github.com/stowage/stowage/internal/rules/amount"
@@ -74,27 +71,10 @@ func (w *world) findObstacle(pod *corev1.Pod) *Finding {
 	return nil
 }
 
-func selects(pod *corev1.Pod) nodeTest {
-	required := nodeaffinity.GetRequiredNodeAffinity(pod)
-	return func(node *corev1.Node) bool {
-		matches, _ := required.Match(node) // A selector that does not parse matches nothing.
-		return matches
-	}
-}
-
-func untolerated(pod *corev1.Pod, node *corev1.Node) (corev1.Taint, bool) {
-	taints := node.Spec.Taints
-	if node.Spec.Unschedulable {
-		taints = append([]corev1.Taint{{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}}, taints...)
-	}
-	return scheduling.FindMatchingUntoleratedTaint(klog.Logger{}, taints, pod.Spec.Tolerations,
-		func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }, true)
-}
-
 func admits(pod *corev1.Pod) nodeTest {
-	selects := selects(pod)
+	selects := locality.Selects(pod)
 	return func(node *corev1.Node) bool {
-		_, tainted := untolerated(pod, node)
+		_, tainted := locality.Untolerated(pod, node)
 		return !tainted && selects(node)
 	}
 }
@@ -197,16 +177,16 @@ func (w *world) outOfReach(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim,
 		})
 	}
 	finding.Message += fmt.Sprintf(" (%s)", listOf("node", namesOf(homes)))
-	home := cmp.Or(first(homes, admits(pod)), first(homes, selects(pod)), homes[0])
-	taint, tainted := untolerated(pod, home)
+	home := cmp.Or(first(homes, admits(pod)), first(homes, locality.Selects(pod)), homes[0])
+	taint, tainted := locality.Untolerated(pod, home)
 	switch {
-	case workloadOf(pod).Kind == kindDaemonSet && (pod.Spec.NodeName != "" || !selects(pod)(home)):
+	case workloadOf(pod).Kind == kindDaemonSet && (pod.Spec.NodeName != "" || !locality.Selects(pod)(home)):
 		finding.Message += ", but a DaemonSet's pod is tied to its own node"
 		return finding.fix(Fix{Description: "give " + workloadOf(pod).String() + " a node selector for the nodes that reach the volume"})
 	case pod.Spec.NodeName != "":
 		finding.Message += ", but the pod is on " + pod.Spec.NodeName
 		return finding.fix(w.changePod(pod, "no nodeName, so that the scheduler puts it with its volume", remove("/spec/nodeName")))
-	case !selects(pod)(home):
+	case !locality.Selects(pod)(home):
 		finding.Message += ", which the pod's own node selector or affinity rules out"
 		var ops []op
 		if len(pod.Spec.NodeSelector) > 0 {

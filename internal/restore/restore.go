@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/controller/kit/evict"
 	"github.com/stowage/stowage/internal/controller/kit/read"
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/terminal"
@@ -123,19 +123,7 @@ func (r *Restorer) evict(ctx context.Context, pod *corev1.Pod, dryRun ...string)
 	if pod.DeletionTimestamp != nil || r.evicted[pod.UID] {
 		return false, nil
 	}
-	// A client would sleep through a budget's refusal ten times over.
-	err := r.core.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0).
-		Body(&policyv1.Eviction{
-			ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-			DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}, DryRun: dryRun},
-		}).Do(ctx).Error()
-	if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return err == nil, nil
-	}
-	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
-		return false, fmt.Errorf("evict pod %s: %w %s", pod.Name, err, cause.Message)
-	}
-	return false, fmt.Errorf("evict pod %s: %w", pod.Name, err)
+	return evict.Pod(ctx, r.core, pod, metav1.DeleteOptions{DryRun: dryRun})
 }
 
 func pause(ctx context.Context) error {
