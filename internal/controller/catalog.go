@@ -12,6 +12,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/cluster/binder"
 	"github.com/stowage/stowage/internal/controller/cluster/ephemeral"
 	"github.com/stowage/stowage/internal/controller/cluster/expander"
+	"github.com/stowage/stowage/internal/controller/cluster/mover"
 	"github.com/stowage/stowage/internal/controller/cluster/protection"
 	"github.com/stowage/stowage/internal/controller/cluster/snapshotbinder"
 	"github.com/stowage/stowage/internal/rules/binding"
@@ -66,6 +67,7 @@ func catalog() []entry {
 		{"snapshot-controller", "", func(ctx context.Context, mgr manager.Manager, _ Options) error {
 			return snapshotbinder.Setup(ctx, mgr)
 		}},
+		{"volume-move-controller", "", func(_ context.Context, mgr manager.Manager, _ Options) error { return mover.Setup(mgr) }},
 	}
 }
 

@@ -81,6 +81,7 @@ func (n node) args(command string, rest ...string) []string {
 // nothing, and must work on a disk that is nearly full.
 func (n node) driverArgs() []string {
 	args := n.args("driver", "--store="+n.dir(storeDir), "--reserve=0", "--identity-dir="+n.sandbox.path(nodesDir, n.name, "identity"))
+	args = append(args, "--peer-address=127.0.0.1:0", "--import-root=/")
 	for _, pool := range slices.Sorted(maps.Keys(n.pools)) {
 		args = append(args, "--pool="+pool+"="+n.pools[pool])
 	}

@@ -97,6 +97,17 @@ restores:
         object.metadata.?finalizers.orValue([]).filter(f, f != 'stowage.local/restore') ==
           oldObject.metadata.?finalizers.orValue([]).filter(f, f != 'stowage.local/restore')
 
+# A node sends only to the key in the other end's part, so only that node may write there.
+transfers:
+  group: stowage.local
+  resources: [volumetransfers, volumetransfers/status]
+  validations:
+    - message: a node may write only its own end of a transfer
+      expression: >-
+        object.spec == oldObject.spec &&
+        (object.?status.source == oldObject.?status.source || object.spec.fromNode == variables.node) &&
+        (object.?status.target == oldObject.?status.target || object.spec.toNode == variables.node)
+
 capacities:
   group: storage.k8s.io
   resources: [csistoragecapacities]
