@@ -3,18 +3,15 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/stowage/stowage/internal/explain"
 	"github.com/stowage/stowage/internal/restore"
-	"github.com/stowage/stowage/internal/terminal"
 )
 
 func init() { register(groupTools, newRestoreCommand) }
@@ -119,48 +116,4 @@ func clusterFlags(cmd *cobra.Command) (flags []string) {
 		}
 	}
 	return flags
-}
-
-// progressBar redraws one line on a terminal, and elsewhere prints a line for each tenth.
-type progressBar struct {
-	out io.Writer
-	// width is zero unless out is a terminal.
-	width int
-	last  string
-	tenth int64
-	open  bool
-}
-
-func (p *progressBar) Say(line string) {
-	p.endLine()
-	_, _ = fmt.Fprintln(p.out, terminal.Safe(line))
-}
-
-func (p *progressBar) Progress(done, total int64) {
-	if total <= 0 {
-		return
-	}
-	done = min(max(done, 0), total)
-	percent := int64(float64(done) / float64(total) * 100)
-	text := fmt.Sprintf("%d%%, %s of %s", percent, humanize.IBytes(uint64(done)), humanize.IBytes(uint64(total)))
-	switch {
-	case text == p.last:
-	case p.width > 0:
-		const longestText = len("100%, 1023 MiB of 1023 MiB")
-		cells := min(max(p.width-longestText-4, 0), 40)
-		filled := cells * int(percent) / 100
-		_, _ = fmt.Fprintf(p.out, "\r[%-*s] %-*s", cells, strings.Repeat("=", filled), longestText, text)
-		p.open = true
-	case percent/10 > p.tenth:
-		p.tenth = percent / 10
-		p.Say("Copied " + text)
-	}
-	p.last = text
-}
-
-func (p *progressBar) endLine() {
-	if p.open {
-		_, _ = fmt.Fprintln(p.out)
-	}
-	p.open = false
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestProgressIsABarOnATerminalAndLinesElsewhere(t *testing.T) {
@@ -20,6 +21,21 @@ func TestProgressIsABarOnATerminalAndLinesElsewhere(t *testing.T) {
 		bar.Say("done\x1b")
 		if out.String() != want {
 			t.Errorf("at width %d it printed %q, want %q", width, out.String(), want)
+		}
+	}
+}
+
+func TestTheRateIsThatOfTheLastSeconds(t *testing.T) {
+	var meter rateMeter
+	for _, c := range []struct {
+		second, mebibytes int64
+		want              string
+	}{
+		{0, 0, ""}, {2, 20, ", 10 MiB/s, 18s left"}, {3, 20, ", 10 MiB/s, 18s left"}, {20, 20, ""},
+		{21, 100, ""}, {23, 140, ", 20 MiB/s, 3s left"}, {24, 10, ""}, {25, 200, ""},
+	} {
+		if got := meter.phrase(time.Unix(c.second, 0), c.mebibytes<<20, 200<<20); got != c.want {
+			t.Errorf("at %d s with %d MiB the phrase is %q, want %q", c.second, c.mebibytes, got, c.want)
 		}
 	}
 }
