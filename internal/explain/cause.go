@@ -36,6 +36,9 @@ const (
 	ExpansionInfeasible    Cause = "ExpansionInfeasible"
 	ExpansionUnfinished    Cause = "ExpansionUnfinished"
 	ModificationStuck      Cause = "ModificationStuck"
+	Moving                 Cause = "Moving"
+	MoveFailed             Cause = "MoveFailed"
+	StaleCopy              Cause = "StaleCopy"
 	ClaimMissing           Cause = "ClaimMissing"
 	EphemeralClaimNotOwned Cause = "EphemeralClaimNotOwned"
 	WrongVolumeMode        Cause = "WrongVolumeMode"
@@ -80,6 +83,9 @@ var titles = map[Cause]string{
 	ExpansionInfeasible:    "The new size cannot be met",
 	ExpansionUnfinished:    "Expansion has not finished",
 	ModificationStuck:      "The attributes class cannot be applied",
+	Moving:                 "The volume is being moved",
+	MoveFailed:             "The last move failed",
+	StaleCopy:              "A node that was lost has a stale copy",
 	ClaimMissing:           "The pod's claim does not exist",
 	EphemeralClaimNotOwned: "The ephemeral claim has another owner",
 	WrongVolumeMode:        "Block against filesystem",

@@ -48,6 +48,7 @@ func TestCauses(t *testing.T) {
 	stories := map[string]func(scene){}
 	for _, some := range []map[string]func(scene){
 		bindingStories, misfitStories(), provisioningStories, lifecycleStories, podStories, laterFixStories, ownerStories(),
+		{"a move": moveStory},
 	} {
 		maps.Copy(stories, some)
 	}

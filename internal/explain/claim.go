@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,12 +15,13 @@ func (w *world) forClaim(claim *corev1.PersistentVolumeClaim) *Finding {
 	if claim == nil {
 		return nil
 	}
-	var finding *Finding
+	finding := w.moving(claim)
 	step := w.steps[binding.KeyOf(claim)]
 	// A dump, or a user's permissions, may leave out the volume of a sound claim.
 	unknown := step.Cause == binding.LostVolume && claim.Spec.VolumeName != "" && (!w.sees(kindVolume) || w.offline)
 	gone := step.Cause == binding.Misbound || step.Cause == binding.LostVolume && !unknown
 	switch {
+	case finding != nil:
 	case claim.DeletionTimestamp != nil:
 		finding = w.terminatingClaim(claim)
 	case gone, claim.Status.Phase == corev1.ClaimLost && step.Cause != binding.Bound:
@@ -27,7 +29,7 @@ func (w *world) forClaim(claim *corev1.PersistentVolumeClaim) *Finding {
 	case len(w.earlierVolumes(claim)) > 0:
 		finding = w.replaced(claim)
 	case claim.Status.Phase == corev1.ClaimBound:
-		return w.changing(claim)
+		return cmp.Or(w.changing(claim), w.moved(claim))
 	default:
 		finding = w.pending(claim, step)
 	}

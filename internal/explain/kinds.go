@@ -9,6 +9,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/stowage/stowage/internal/api"
 )
 
 const (
@@ -26,6 +28,8 @@ const (
 	kindSnapshotClass = "VolumeSnapshotClass"
 	kindStatefulSet   = "StatefulSet"
 	kindQuota         = "ResourceQuota"
+	kindMove          = "VolumeMove"
+	kindTransfer      = "VolumeTransfer"
 	kindEvent         = "Event"
 )
 
@@ -52,6 +56,8 @@ var kinds = []kind{
 	{kindSnapshotClass, "volumesnapshotclasses", snapshotv1.SchemeGroupVersion, false},
 	{kindStatefulSet, "statefulsets", appsv1.SchemeGroupVersion, true},
 	{kindQuota, "resourcequotas", corev1.SchemeGroupVersion, true},
+	{kindMove, "volumemoves", api.GroupVersion, true},
+	{kindTransfer, "volumetransfers", api.GroupVersion, false},
 	{kindEvent, "events", corev1.SchemeGroupVersion, true},
 }
 

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/rules/binding"
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/protection"
@@ -50,6 +51,8 @@ type world struct {
 	snapshotClasses []snapshotv1.VolumeSnapshotClass
 	sets            map[key]*appsv1.StatefulSet
 	quotas          map[string][]*corev1.ResourceQuota // by namespace
+	moves           map[key]*api.VolumeMove
+	transfers       map[key][]*api.VolumeTransfer // by claim
 	events          map[Ref][]*corev1.Event
 
 	binder     *binding.State
@@ -75,6 +78,7 @@ func newWorld(query Query) *world {
 		attachments: map[string][]*storagev1.VolumeAttachment{}, capacities: map[string][]*storagev1.CSIStorageCapacity{},
 		snapshots: map[key]*snapshotv1.VolumeSnapshot{}, contents: map[string]*snapshotv1.VolumeSnapshotContent{},
 		sets: map[key]*appsv1.StatefulSet{}, quotas: map[string][]*corev1.ResourceQuota{}, events: map[Ref][]*corev1.Event{},
+		moves: map[key]*api.VolumeMove{}, transfers: map[key][]*api.VolumeTransfer{},
 		steps: map[key]binding.Step{}, users: map[key][]*corev1.Pod{}, filling: map[provisioning.Source][]string{},
 		rivals: map[key]int{}, registered: map[string]bool{}, obstacles: map[*corev1.Pod]*Finding{},
 		replicas: map[key]*replica{}, rooms: map[key]*resource.Quantity{}, spelling: speller{},
@@ -121,6 +125,11 @@ func (w *world) add(object runtime.Object) {
 		w.sets[binding.KeyOf(o)] = o
 	case *corev1.ResourceQuota:
 		w.quotas[o.Namespace] = append(w.quotas[o.Namespace], o)
+	case *api.VolumeMove:
+		w.moves[binding.KeyOf(o)] = o
+	case *api.VolumeTransfer:
+		claim := key{Namespace: o.Spec.Namespace, Name: o.Spec.Claim.Name}
+		w.transfers[claim] = append(w.transfers[claim], o)
 	case *corev1.Event:
 		about := Ref{Kind: o.InvolvedObject.Kind, Namespace: o.InvolvedObject.Namespace, Name: o.InvolvedObject.Name}
 		w.events[about] = append(w.events[about], o)
