@@ -1,5 +1,5 @@
-# By default the chart installs only the local driver, beside the cluster's own
-# volume controllers. See docs/install.md.
+# By default the chart installs the local driver and the controller that moves its
+# volumes, beside the cluster's own volume controllers. See docs/install.md.
 
 image:
   repository: ghcr.io/stowage/stowage
@@ -77,7 +77,7 @@ controller:
   # default, and such a pod can mount any host path.
   recycle: false
   extraArgs: []
-  # From here on the values also apply when only snapshots need the Deployment.
+  # From here on the values also apply when only moves or snapshots need the Deployment.
   replicas: 2
   priorityClassName: system-cluster-critical
   nodeSelector:
@@ -87,6 +87,16 @@ controller:
     - {key: CriticalAddonsOnly, operator: Exists}
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+
+# Moves between nodes and pools, imports and standbys. See docs/move.md.
+moves:
+  enabled: true
+  # Each driver takes volumes from the others on this port of its pod, over TLS.
+  port: 8092
+  # The directories of each host that `stowage move --to-class` may read. With none,
+  # imports are off. local-path-provisioner uses /opt/local-path-provisioner, and
+  # under k3s /var/lib/rancher/k3s/storage.
+  importPaths: []
 
 snapshots:
   enabled: false

@@ -68,6 +68,7 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 		s.exerciseRollback(t)
 		s.exerciseKeptVolume(t)
 	})
+	step("a volume is moved beside the stock controllers", s.exerciseMove)
 	step("a node's credentials are confined to that node", func(t *testing.T) { s.checkConfinement(t, kept, snapshot) })
 	step("Stowage's controllers take over", func(t *testing.T) {
 		stock.Kill()
@@ -79,7 +80,10 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 		s.exerciseRecycling(t)
 		s.exerciseAttributesClass(t)
 	})
-	step("alerts and the dashboard use metrics that exist", s.checkMonitoring)
+	step("alerts and the dashboard use metrics that exist", func(t *testing.T) {
+		s.wishStandby(t, kept.claim)
+		s.checkMonitoring(t)
+	})
 	step("the standby takes over from the leader", s.checkFailover)
 	step("the stock controllers take back", func(t *testing.T) {
 		s.upgrade(t, "controller.enabled=false")

@@ -62,9 +62,8 @@ func (s *site) run(t *testing.T, template corev1.PodTemplateSpec, node string) *
 		cmd.Env = []string{"KUBECONFIG=" + kubeconfig, "PATH=" + os.Getenv("PATH")}
 		for _, arg := range spec.Args {
 			for _, variable := range spec.Env {
-				if variable.ValueFrom.FieldRef.FieldPath == "spec.nodeName" {
-					arg = strings.ReplaceAll(arg, "$("+variable.Name+")", node)
-				}
+				fields := map[string]string{"spec.nodeName": node, "status.podIP": "127.0.0.1"}
+				arg = strings.ReplaceAll(arg, "$("+variable.Name+")", fields[variable.ValueFrom.FieldRef.FieldPath])
 			}
 			flag, value, _ := strings.Cut(arg, "=")
 			if filepath.IsAbs(value) {

@@ -52,8 +52,13 @@ func TestValuesChooseWhatIsInstalled(t *testing.T) {
 		"CSIDriver/stowage.local", "CustomResourceDefinition/volumerestores.stowage.local",
 		"DaemonSet/stowage-driver", "ServiceAccount/stowage-driver",
 	}
+	withoutMoves := append([]string{"StorageClass/stowage"}, driver...)
+	driver = append(driver,
+		"CustomResourceDefinition/volumemoves.stowage.local", "CustomResourceDefinition/volumetransfers.stowage.local",
+		"Deployment/stowage-controller", "PodDisruptionBudget/stowage-controller", "ServiceAccount/stowage-controller")
 	for values, want := range map[string][]string{
-		"": append([]string{"StorageClass/stowage"}, driver...),
+		"moves.enabled=false": withoutMoves,
+		"":                    append([]string{"StorageClass/stowage"}, driver...),
 		"storageClasses.stowage=null,storageClasses.local-path.default=true": append([]string{"StorageClass/local-path"}, driver...),
 		"snapshots.enabled=true,snapshots.controller=false,snapshots.definitions=false": append([]string{
 			"StorageClass/stowage", "VolumeSnapshotClass/stowage"}, driver...),
@@ -69,14 +74,18 @@ func TestValuesChooseWhatIsInstalled(t *testing.T) {
 	}
 }
 
+func driverPod(t *testing.T, values string) corev1.PodSpec {
+	objects := render(t, values)
+	var daemons appsv1.DaemonSet
+	must.Do(t, objects[slices.IndexFunc(objects, func(o manifest.Object) bool { return o.GVK.Kind == "DaemonSet" })].Decode(&daemons))
+	return daemons.Spec.Template.Spec
+}
+
 // The tests that run the containers as processes cannot miss a mount, because a
 // process sees the whole host. Under containerd the driver needs each of these.
 func TestTheDriverIsGivenTheHostPathsThatItWrites(t *testing.T) {
 	t.Parallel()
-	objects := render(t, "driver.kubeletDir=/kubelet,driver.store=/store")
-	var daemons appsv1.DaemonSet
-	must.Do(t, objects[slices.IndexFunc(objects, func(o manifest.Object) bool { return o.GVK.Kind == "DaemonSet" })].Decode(&daemons))
-	pod := daemons.Spec.Template.Spec
+	pod := driverPod(t, "driver.kubeletDir=/kubelet,driver.store=/store")
 
 	got := map[string]corev1.MountPropagationMode{}
 	for _, mount := range pod.Containers[0].VolumeMounts {

@@ -58,6 +58,15 @@ groups:
         annotations:
           summary: "{{ $labels.node }} has only {{ $value | humanize1024 }}B left for volumes."
 
+      - alert: StowageStandbyIsStale
+        expr: >-
+          max by (claim) (stowage_standby_age_seconds{job="stowage"})
+          > 3 * max by (claim) (stowage_standby_interval_seconds{job="stowage"}) + 60
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The standby of claim {{ $labels.claim }} has missed three refreshes.
+
       - alert: StowageReconcilerKeepsFailing
         expr: >-
           sum by (component, node, controller) (rate(controller_runtime_reconcile_errors_total{job="stowage"}[20m])) > 0

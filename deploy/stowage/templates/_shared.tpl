@@ -17,11 +17,19 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 - --v={{ .Values.logs.verbosity }}
 {{- end }}
 
+{{/* Not empty if moves are on. An upgrade with --reuse-values from a release without them has no such values. */}}
+{{- define "stowage.moves" -}}
+{{- if and .Values.driver.enabled (dig "enabled" true (.Values.moves | default dict)) }}on{{ end }}
+{{- end }}
+
 {{/* The controllers of the Deployment, with commas. Empty means no Deployment. */}}
 {{- define "stowage.controllers" -}}
 {{- $names := ternary .Values.controller.controllers list .Values.controller.enabled }}
 {{- if and .Values.snapshots.enabled .Values.snapshots.controller }}
 {{- $names = append $names "snapshot-controller" }}
+{{- end }}
+{{- if include "stowage.moves" . }}
+{{- $names = append $names "volume-move-controller" }}
 {{- end }}
 {{- join "," $names }}
 {{- end }}

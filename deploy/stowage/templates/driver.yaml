@@ -1,6 +1,8 @@
 {{- if .Values.driver.enabled }}
 {{- $kubelet := .Values.driver.kubeletDir }}
 {{- $sockets := print $kubelet "/plugins/stowage.local" }}
+{{- $moves := .Values.moves | default dict }}
+{{- $imports := and (include "stowage.moves" .) $moves.importPaths | default list }}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
@@ -60,14 +62,29 @@ spec:
             - --inline-limit={{ .Values.driver.inlineLimit }}
             - --csi-address={{ $sockets }}/csi.sock
             - --registration-dir={{ $kubelet }}/plugins_registry
+            {{- if include "stowage.moves" . }}
+            # The brackets suit an address of either family.
+            - --peer-address=[$(POD_IP)]:{{ $moves.port | default 8092 }}
+            {{- end }}
+            {{- if $imports }}
+            - --import-root=/host
+            {{- end }}
+            {{- range $imports }}
+            - --import-path={{ . }}
+            {{- end }}
             {{- include "stowage.logArgs" . | nindent 12 }}
             - --health-address=:8091
             - --metrics-address=127.0.0.1:8090
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: driver-health, containerPort: 8091}
+            {{- if include "stowage.moves" . }}
+            - {name: peers, containerPort: {{ $moves.port | default 8092 }}}
+            {{- end }}
           {{- include "stowage.probes" "driver-health" | nindent 10 }}
           resources: {{ .Values.driver.resources | default dict | toJson }}
           # Kubernetes lets only a privileged container make mounts for the host.
@@ -85,6 +102,10 @@ spec:
             - {name: pods, mountPath: {{ $kubelet }}/pods, mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
             - {name: sys, mountPath: /sys}
+            {{- range $i, $path := $imports }}
+            # A disk that the host mounts there later must not look like an empty directory.
+            - {name: import-{{ $i }}, mountPath: /host{{ $path }}, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
         - name: controller
           {{- include "stowage.image" . | nindent 10 }}
           args:
@@ -130,4 +151,8 @@ spec:
         # give a pod with its own network a read-only /sys, privileged or not.
         - name: sys
           hostPath: {path: /sys, type: Directory}
+        {{- range $i, $path := $imports }}
+        - name: import-{{ $i }}
+          hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
+        {{- end }}
 {{- end }}

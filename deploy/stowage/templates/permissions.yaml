@@ -7,6 +7,8 @@
 {{- include "stowage.account" (list . "stowage-driver") }}
 {{- include "stowage.grant" (dict "root" . "accounts" $accounts "role" "driver") }}
 {{- include "stowage.grant" (dict "root" . "accounts" $accounts "role" "driver-records" "namespace" $namespace) }}
+{{- /* The definitions outlive moves.enabled, and a controller that sees them must be able to watch. */}}
+{{- include "stowage.grant" (dict "root" . "accounts" $accounts "role" "driver-moves") }}
 {{- end }}
 
 {{- if include "stowage.controllers" . }}
@@ -22,6 +24,9 @@
 {{- end }}
 {{- if and .Values.snapshots.enabled .Values.snapshots.controller }}
 {{- include "stowage.grant" (dict "root" . "accounts" $accounts "role" "snapshot-controller") }}
+{{- end }}
+{{- if include "stowage.moves" . }}
+{{- include "stowage.grant" (dict "root" . "accounts" $accounts "role" "move-controller") }}
 {{- end }}
 {{- end }}
 

@@ -126,3 +126,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, component: driver, node: a}
             exp_annotations: {summary: The API server refuses the Stowage driver on a.}
+
+  - name: one standby falls behind
+    interval: 1m
+    input_series:
+      - {series: 'stowage_standby_age_seconds{job="stowage", claim="shop/late"}', values: 0+60x40}
+      - {series: 'stowage_standby_interval_seconds{job="stowage", claim="shop/late"}', values: 300x40}
+      - {series: 'stowage_standby_age_seconds{job="stowage", claim="shop/daily"}', values: 0+60x40}
+      - {series: 'stowage_standby_interval_seconds{job="stowage", claim="shop/daily"}', values: 86400x40}
+    alert_rule_test:
+      - alertname: StowageStandbyIsStale
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, claim: shop/late}
+            exp_annotations: {summary: The standby of claim shop/late has missed three refreshes.}
