@@ -65,6 +65,8 @@ type box struct {
 	home, bin, dir string
 	credential     *syscall.Credential
 	fills          int
+	// pools has a pattern for the nodes' parts of each pool.
+	pools []string
 	// races holds the race detector's reports.
 	races sync.Map
 }
