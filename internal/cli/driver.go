@@ -84,6 +84,6 @@ volume runs at the host's speed. Volumes stay mounted when the driver stops.`,
 	flags.StringVar(&o.MetricsAddress, "metrics-address", "", "serve /metrics on this loopback `host:port`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(
 		[]string{string(driver.ModeLoop), string(driver.ModeDirectory)}, cobra.ShellCompDirectiveNoFileComp)))
-	cmd.AddCommand(newFsckCommand(), newJobsCommand())
+	cmd.AddCommand(newFsckCommand(), newJobsCommand(), newGuardCommand())
 	return cmd
 }

@@ -112,7 +112,7 @@ func (o Options) complete() (_ Options, err error) {
 		return o, errors.New("the driver needs a CSI address, a store and a node name")
 	}
 	o.InlineLimit = cmp.Or(o.InlineLimit, DefaultInlineLimit)
-	o.IdentityDir = cmp.Or(o.IdentityDir, o.Address+".pools")
+	o.IdentityDir = cmp.Or(o.IdentityDir, socket.Path(o.Address)+".pools")
 	o.Mode, err = chooseMode(o)
 	return o, err
 }

@@ -134,6 +134,16 @@ func TestAVolumeIsThawedAfterItsDriversContainerIsKilled(t *testing.T) {
 		}
 	}
 
+	guard := testenv.Start(t, testenv.Binary(t), "driver", "guard", "--store", r.options.Store)
+	g, done := v.stopWhileFrozen(p)
+	must.Do(t, syscall.Kill(v.guardian(), syscall.SIGKILL))
+	p.Kill()
+	<-done
+	g.open()
+	v.awaitThaw()
+	must.Do(t, guard.Stop())
+	p = r.startProcess(nil)
+
 	killBoth()
 	p = r.startProcess(nil)
 	if frozen(t, v.staging()) {

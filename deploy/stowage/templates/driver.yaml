@@ -106,6 +106,30 @@ spec:
             # A disk that the host mounts there later must not look like an empty directory.
             - {name: import-{{ $i }}, mountPath: /host{{ $path }}, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
+        # All of a container's processes die together, so only another can thaw a
+        # volume whose driver was killed in the middle of a snapshot.
+        - name: guard
+          {{- include "stowage.image" . | nindent 10 }}
+          args:
+            - driver
+            - guard
+            - --store={{ .Values.driver.store }}
+            {{- range .Values.driver.pools }}
+            - --store={{ .path }}
+            {{- end }}
+            {{- include "stowage.logArgs" . | nindent 12 }}
+            - --health-address=:8093
+          ports:
+            - {name: guard-health, containerPort: 8093}
+          {{- include "stowage.probes" "guard-health" | nindent 10 }}
+          resources: {requests: {cpu: 1m, memory: 16Mi}}
+          securityContext: {privileged: true, readOnlyRootFilesystem: true, runAsUser: 0}
+          volumeMounts:
+            - {name: store, mountPath: {{ .Values.driver.store }}}
+            {{- range $name, $pool := .Values.driver.pools }}
+            - {name: pool-{{ $name }}, mountPath: {{ $pool.path }}}
+            {{- end }}
+            - {name: dev, mountPath: /dev}
         - name: controller
           {{- include "stowage.image" . | nindent 10 }}
           args:

@@ -62,6 +62,22 @@ func (v *View) Get(kind Kind, id string) (*Entry, error) {
 	return e, nil
 }
 
+// Frozen returns the volumes that have a freeze marker, whatever the state of their records.
+func (v *View) Frozen() (frozen []*Entry, _ error) {
+	files, err := os.ReadDir(filepath.Join(v.Root, string(Volume)))
+	for _, file := range files {
+		if _, err := os.Lstat(v.locate(Volume, file.Name()).FreezeMarker()); err != nil {
+			continue
+		}
+		e, err := v.Get(Volume, file.Name())
+		if err != nil {
+			e = v.Guess(Volume, file.Name())
+		}
+		frozen = append(frozen, e)
+	}
+	return frozen, err
+}
+
 // Damage is something among the entries that cannot be read as one.
 type Damage struct {
 	ID  string

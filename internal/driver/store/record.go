@@ -73,6 +73,9 @@ func (e *Entry) Key() Source { return Source{e.Kind, e.ID} }
 // Image is the path of the entry's data in the image back end.
 func (e *Entry) Image() string { return filepath.Join(e.Dir, "disk.img") }
 
+// FreezeMarker is the path of a file that exists while the driver may have the volume frozen.
+func (e *Entry) FreezeMarker() string { return filepath.Join(e.Dir, "frozen") }
+
 // Tree is the path of the entry's data in the directory back end.
 func (e *Entry) Tree() string { return filepath.Join(e.Dir, "data") }
 

@@ -121,14 +121,8 @@ func (s *Store) open() error {
 	if info.Mode()&0o002 != 0 && info.Mode()&fs.ModeSticky == 0 {
 		return errors.New("every user may write to it, and so could swap its volumes: run chmod o-w on it")
 	}
-	s.lock, err = os.OpenFile(filepath.Join(s.Root, lockFile), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
-	if err != nil {
+	if err := s.takeLock(); err != nil {
 		return err
-	}
-	if err := unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return ErrLocked
-	} else if err != nil {
-		return fmt.Errorf("lock: %w", err)
 	}
 	if err := s.adopt(); err != nil {
 		return err
@@ -143,6 +137,31 @@ func (s *Store) open() error {
 	}
 	err = s.clearScratch()
 	s.migrate()
+	return err
+}
+
+func (s *Store) takeLock() (err error) {
+	s.lock, err = os.OpenFile(filepath.Join(s.Root, lockFile), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return err
+	}
+	err = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return ErrLocked
+	}
+	return os.NewSyscallError("lock", err)
+}
+
+// WhileStopped calls use with the store locked and otherwise as it is, or fails with ErrLocked.
+func (v *View) WhileStopped(use func(*Store) error) error {
+	s := &Store{View: *v}
+	err := s.takeLock()
+	if err == nil {
+		err = use(s)
+	}
+	if s.lock != nil {
+		err = errors.Join(err, s.Close())
+	}
 	return err
 }
 

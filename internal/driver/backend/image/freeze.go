@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -18,14 +17,11 @@ import (
 	"github.com/stowage/stowage/internal/host/mounts"
 )
 
-// marker exists while we may have the volume frozen.
-func marker(v *store.Entry) string { return filepath.Join(v.Dir, "frozen") }
-
 // Thaw ends a freeze that outlived its guardian.
 func (*Backend) Thaw(v *store.Entry) error { return thaw(v) }
 
 func thaw(v *store.Entry) error {
-	if !freeze.Marked(marker(v)) {
+	if !freeze.Marked(v.FreezeMarker()) {
 		return nil
 	}
 	var dir *os.File
@@ -37,9 +33,9 @@ func thaw(v *store.Entry) error {
 		return err
 	}
 	if dir == nil {
-		return freeze.Thaw(nil, marker(v))
+		return freeze.Thaw(nil, v.FreezeMarker())
 	}
-	return errors.Join(freeze.Thaw(dir, marker(v)), dir.Close())
+	return errors.Join(freeze.Thaw(dir, v.FreezeMarker()), dir.Close())
 }
 
 // holdFilesystem freezes the device's filesystem, if it is mounted. release returns for how long it was frozen.
@@ -52,7 +48,7 @@ func holdFilesystem(v *store.Entry, d loop.Device) (release func() (time.Duratio
 	if dir == nil {
 		return holdNothing, err
 	}
-	frozen, err := freeze.Freeze(dir, marker(v))
+	frozen, err := freeze.Freeze(dir, v.FreezeMarker())
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
