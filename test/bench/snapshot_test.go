@@ -59,10 +59,18 @@ func hostDirectory(b *testing.B, filesystem string) string {
 }
 
 func newSnapshotSubject(b *testing.B, host, kind string, size int64, thin bool) snapshotSubject {
+	s := newEmptySubject(b, host, kind, size, thin)
+	fillWithNoise(b, s.data, size)
+	return s
+}
+
+func newEmptySubject(b *testing.B, host, kind string, size int64, thin bool, driverFlags ...string) snapshotSubject {
 	s := snapshotSubject{b: b, store: filepath.Join(hostDirectory(b, host), "store"), size: size}
 	dir, ctx := b.TempDir(), context.Background()
 	address := filepath.Join(dir, "s")
-	s.process = testenv.Start(b, testenv.Binary(b), "driver", "--mode=loop", "--node-name=b", "--store", s.store, "--csi-address", address)
+	s.process = testenv.Start(b, testenv.Binary(b), append([]string{
+		"driver", "--mode=loop", "--node-name=b", "--reserve=0", "--store", s.store, "--csi-address", address,
+	}, driverFlags...)...)
 	conn := must.Value(socket.GRPC(address))
 	must.Value(csi.NewIdentityClient(conn).Probe(ctx, &csi.ProbeRequest{}, grpc.WaitForReady(true)))
 	s.ControllerClient = csi.NewControllerClient(conn)
@@ -92,7 +100,6 @@ func newSnapshotSubject(b *testing.B, host, kind string, size int64, thin bool) 
 		must.Value(node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: "data", StagingTargetPath: staging}))
 		must.Do(b, conn.Close())
 	})
-	fillWithNoise(b, s.data, size)
 	return s
 }
 
