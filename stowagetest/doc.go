@@ -9,4 +9,6 @@
 //
 // With no scheduler to ask, a claim whose class says WaitForFirstConsumer binds
 // at once, whether or not a pod uses it.
+//
+// With Options.Nodes, each volume lies on a Node, which StopNode can take away.
 package stowagetest

@@ -15,31 +15,41 @@ import (
 	"github.com/stowage/stowage/internal/socket"
 )
 
+// storedSize is every volume's size in the store. Any disk could hold it, and the driver warns only of more data than that.
+const storedSize = 64 << 20
+
 // lenient stands before the driver and lifts the limits that only matter to a
 // mounted volume. An operator's tests ask for what production has, such as a
 // shared terabyte in three zones, which the driver would rightly refuse on a laptop.
 type lenient struct {
 	csi.UnimplementedIdentityServer
 	csi.UnimplementedControllerServer
+	csi.UnimplementedNodeServer
 	driver *csiclient.Driver
+	// node is empty if the volumes are said to be everywhere.
+	node string
 
 	mu sync.Mutex
 	// sizes holds the size that each volume and snapshot is said to have, by its ID.
 	sizes map[string]int64
 }
 
-func serveLeniently(ctx context.Context, parts *errgroup.Group, driverAddress, address string) error {
-	driver, err := csiclient.Connect(ctx, driverAddress, csiclient.Options{Services: csiclient.ControllerService})
+func serveLeniently(ctx context.Context, parts *errgroup.Group, n *node) error {
+	driver, err := csiclient.Connect(ctx, n.path("driver.sock"), csiclient.Options{Services: csiclient.ControllerService})
 	if err != nil {
 		return err
 	}
-	listener, err := socket.Listen(address)
+	listener, err := socket.Listen(n.path("csi.sock"))
 	if err != nil {
 		return errors.Join(err, driver.Close())
 	}
 	server, l := grpc.NewServer(), &lenient{driver: driver, sizes: map[string]int64{}}
 	csi.RegisterIdentityServer(server, l)
 	csi.RegisterControllerServer(server, l)
+	if n.name != nowhere {
+		l.node = n.name
+		csi.RegisterNodeServer(server, l)
+	}
 	context.AfterFunc(ctx, server.Stop)
 	parts.Go(func() error {
 		if err := errors.Join(server.Serve(listener), driver.Close()); ctx.Err() == nil {
@@ -66,14 +76,33 @@ func (l *lenient) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*cs
 	return &csi.GetPluginInfoResponse{Name: l.driver.Name}, nil
 }
 
-func (*lenient) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
-	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{
-		{Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}}},
-		{Type: &csi.PluginCapability_VolumeExpansion_{VolumeExpansion: &csi.PluginCapability_VolumeExpansion{Type: csi.PluginCapability_VolumeExpansion_ONLINE}}},
-	}}, nil
+func (l *lenient) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
+	online := &csi.PluginCapability_VolumeExpansion{Type: csi.PluginCapability_VolumeExpansion_ONLINE}
+	capabilities := []*csi.PluginCapability{
+		service(csi.PluginCapability_Service_CONTROLLER_SERVICE),
+		{Type: &csi.PluginCapability_VolumeExpansion_{VolumeExpansion: online}},
+	}
+	if l.node != "" {
+		capabilities = append(capabilities, service(csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS))
+	}
+	return &csi.GetPluginCapabilitiesResponse{Capabilities: capabilities}, nil
 }
 
-func (*lenient) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func service(kind csi.PluginCapability_Service_Type) *csi.PluginCapability {
+	return &csi.PluginCapability{Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: kind}}}
+}
+
+func (l *lenient) NodeGetInfo(ctx context.Context, request *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	return l.driver.NodeGetInfo(ctx, request)
+}
+
+func (*lenient) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	return &csi.NodeGetCapabilitiesResponse{}, nil
+}
+
+func (*lenient) ControllerGetCapabilities(
+	context.Context, *csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	response := &csi.ControllerGetCapabilitiesResponse{}
 	for _, call := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
@@ -94,7 +123,7 @@ func (l *lenient) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 	response, err := l.driver.CreateVolume(ctx, &csi.CreateVolumeRequest{
 		Name:                request.GetName(),
 		VolumeContentSource: request.GetVolumeContentSource(),
-		CapacityRange:       &csi.CapacityRange{RequiredBytes: 1},
+		CapacityRange:       &csi.CapacityRange{RequiredBytes: storedSize},
 		VolumeCapabilities: []*csi.VolumeCapability{{
 			AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
 			AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
@@ -104,7 +133,10 @@ func (l *lenient) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 		return nil, err
 	}
 	volume := response.GetVolume()
-	volume.CapacityBytes, volume.AccessibleTopology = l.atLeast(volume.GetVolumeId(), request.GetCapacityRange().GetRequiredBytes()), nil
+	volume.CapacityBytes = l.atLeast(volume.GetVolumeId(), request.GetCapacityRange().GetRequiredBytes())
+	if l.node == "" {
+		volume.AccessibleTopology = nil
+	}
 	return response, nil
 }
 
@@ -112,8 +144,11 @@ func (l *lenient) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeReq
 	return l.driver.DeleteVolume(ctx, request)
 }
 
-func (l *lenient) ControllerExpandVolume(_ context.Context, request *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
-	return &csi.ControllerExpandVolumeResponse{CapacityBytes: l.atLeast(request.GetVolumeId(), request.GetCapacityRange().GetRequiredBytes())}, nil
+func (l *lenient) ControllerExpandVolume(
+	_ context.Context, request *csi.ControllerExpandVolumeRequest,
+) (*csi.ControllerExpandVolumeResponse, error) {
+	size := l.atLeast(request.GetVolumeId(), request.GetCapacityRange().GetRequiredBytes())
+	return &csi.ControllerExpandVolumeResponse{CapacityBytes: size}, nil
 }
 
 func (*lenient) ControllerModifyVolume(context.Context, *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
@@ -121,7 +156,9 @@ func (*lenient) ControllerModifyVolume(context.Context, *csi.ControllerModifyVol
 }
 
 func (l *lenient) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
-	response, err := l.driver.CreateSnapshot(ctx, &csi.CreateSnapshotRequest{Name: request.GetName(), SourceVolumeId: request.GetSourceVolumeId()})
+	response, err := l.driver.CreateSnapshot(ctx, &csi.CreateSnapshotRequest{
+		Name: request.GetName(), SourceVolumeId: request.GetSourceVolumeId(),
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -4,9 +4,12 @@ package stowagetest
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/go-logr/logr"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,6 +27,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/kit/write"
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/rules/inspect"
+	"github.com/stowage/stowage/internal/rules/locality"
 )
 
 // placer does the scheduler's part for claims that wait for a consumer: it
@@ -31,9 +35,12 @@ import (
 type placer struct {
 	client client.Client
 	live   client.Reader
+	nodes  []*node
+	// turn is the node for the next claim. There is one worker.
+	turn int
 }
 
-func place(ctx context.Context, cluster *rest.Config) error {
+func place(ctx context.Context, cluster *rest.Config, nodes []*node) error {
 	mgr, err := manager.New(cluster, manager.Options{
 		Scheme:     kube.Scheme,
 		Logger:     logr.FromSlogHandler(slog.Default().Handler()).V(1),
@@ -43,7 +50,7 @@ func place(ctx context.Context, cluster *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	p := placer{mgr.GetClient(), mgr.GetAPIReader()}
+	p := &placer{client: mgr.GetClient(), live: mgr.GetAPIReader(), nodes: nodes}
 	err = builder.ControllerManagedBy(mgr).Named("stowagetest").
 		For(&corev1.PersistentVolumeClaim{}).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(p.unplaced)).
@@ -59,10 +66,11 @@ func place(ctx context.Context, cluster *rest.Config) error {
 }
 
 func placed(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || metav1.HasAnnotation(claim.ObjectMeta, storagevolume.AnnSelectedNode)
+	return claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil ||
+		metav1.HasAnnotation(claim.ObjectMeta, storagevolume.AnnSelectedNode)
 }
 
-func (p placer) unplaced(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
+func (p *placer) unplaced(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
 	var claims corev1.PersistentVolumeClaimList
 	// A cache fails to list only while it stops.
 	_ = p.client.List(ctx, &claims, client.UnsafeDisableDeepCopy)
@@ -74,8 +82,11 @@ func (p placer) unplaced(ctx context.Context, _ client.Object) (requests []recon
 	return requests
 }
 
-func (p placer) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+func (p *placer) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	err := p.place(ctx, request.NamespacedName)
+	if errors.Is(err, errNoNode) {
+		return reconcile.Result{RequeueAfter: 200 * time.Millisecond}, nil
+	}
 	if apierrors.IsConflict(err) {
 		// The newer version wakes the claim again.
 		err = nil
@@ -83,7 +94,7 @@ func (p placer) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	return reconcile.Result{}, client.IgnoreNotFound(err)
 }
 
-func (p placer) place(ctx context.Context, key client.ObjectKey) error {
+func (p *placer) place(ctx context.Context, key client.ObjectKey) error {
 	claim, class := &corev1.PersistentVolumeClaim{}, &storagev1.StorageClass{}
 	if err := p.client.Get(ctx, key, claim); err != nil || placed(claim) {
 		return err
@@ -109,13 +120,64 @@ func (p placer) place(ctx context.Context, key client.ObjectKey) error {
 	case err != nil:
 	case volume != nil && volume.Spec.ClaimRef == nil:
 		_, err = write.Object(ctx, p.client, volume, func(v *corev1.PersistentVolume) {
-			v.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+			v.Spec.ClaimRef = &corev1.ObjectReference{
+				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
+			}
 			metav1.SetMetaDataAnnotation(&v.ObjectMeta, storagevolume.AnnBoundByController, "yes")
 		})
 	case volume == nil && class.Provisioner == Provisioner:
-		_, err = write.Object(ctx, p.client, claim, func(c *corev1.PersistentVolumeClaim) {
-			metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagevolume.AnnSelectedNode, nodeName)
-		})
+		err = p.selectNode(ctx, claim)
 	}
 	return err
+}
+
+var errNoNode = errors.New("every node is stopped")
+
+// selectNode puts a copy on the node of its source, and gives the nodes their turns for any other claim.
+func (p *placer) selectNode(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	name, err := p.nodeOfSource(ctx, claim)
+	if client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	turn := p.turn
+	for ; name == "" && turn < p.turn+len(p.nodes); turn++ {
+		if n := p.nodes[turn%len(p.nodes)]; n.takesClaims() {
+			name = n.name
+		}
+	}
+	if name == "" {
+		return errNoNode
+	}
+	_, err = write.Object(ctx, p.client, claim, func(c *corev1.PersistentVolumeClaim) {
+		metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagevolume.AnnSelectedNode, name)
+	})
+	if err == nil {
+		p.turn = turn
+	}
+	return err
+}
+
+// nodeOfSource is empty while the source is on no node. The node that gets it then takes the claim too.
+func (p *placer) nodeOfSource(ctx context.Context, claim *corev1.PersistentVolumeClaim) (string, error) {
+	source := claim.Spec.DataSource
+	if source == nil || len(p.nodes) == 1 {
+		return "", nil
+	}
+	key := client.ObjectKey{Namespace: claim.Namespace, Name: source.Name}
+	switch source.Kind {
+	case "PersistentVolumeClaim":
+		var original corev1.PersistentVolumeClaim
+		err := p.live.Get(ctx, key, &original)
+		return original.Annotations[storagevolume.AnnSelectedNode], err
+	case "VolumeSnapshot":
+		var snapshot snapshotv1.VolumeSnapshot
+		err := p.live.Get(ctx, key, &snapshot)
+		if err != nil || snapshot.Status == nil || snapshot.Status.BoundVolumeSnapshotContentName == nil {
+			return "", err
+		}
+		var content snapshotv1.VolumeSnapshotContent
+		err = p.live.Get(ctx, client.ObjectKey{Name: *snapshot.Status.BoundVolumeSnapshotContentName}, &content)
+		return content.Labels[locality.ContentLabel], err
+	}
+	return "", nil
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -23,7 +22,6 @@ import (
 
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
-	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/host/remove"
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/rules/binding"
@@ -31,22 +29,21 @@ import (
 	"github.com/stowage/stowage/internal/snapshotcrd"
 )
 
-const (
-	// nodeName is where claims are placed. No such Node exists, so a test that lists nodes sees only its own.
-	nodeName = "stowagetest"
-)
-
-// stack is the driver, the controller and the placer of one API server.
+// stack is the drivers, the controllers and the placer of one API server.
 type stack struct {
 	users   int
+	options Options
+	config  *rest.Config
 	client  client.Client
 	dir     string
+	nodes   []*node
 	created []client.Object
+	life    context.Context
 	cancel  context.CancelFunc
 	parts   *errgroup.Group
 }
 
-func start(ctx context.Context, config *rest.Config) (*stack, error) {
+func start(ctx context.Context, config *rest.Config, options Options) (*stack, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.RateLimiter = -1, nil
 	api, err := client.New(config, client.Options{Scheme: kube.Scheme})
@@ -63,24 +60,34 @@ func start(ctx context.Context, config *rest.Config) (*stack, error) {
 	}
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	parts, life := errgroup.WithContext(life)
-	s := &stack{client: api, dir: dir, cancel: cancel, parts: parts}
-	if err := s.install(ctx, config); err != nil {
+	s := &stack{
+		options: options, config: config, client: api, dir: dir, nodes: newNodes(dir, options.Nodes),
+		life: life, cancel: cancel, parts: parts,
+	}
+	if err := s.run(ctx); err != nil {
 		return nil, errors.Join(err, s.stop())
 	}
-
-	parts.Go(func() error {
-		return driver.Run(life, driver.Options{
-			Address: s.path("driver.sock"), Store: s.path("store"), NodeName: nodeName, Mode: driver.ModeDirectory, Symlink: true,
-		})
-	})
-	if err := serveLeniently(life, parts, s.path("driver.sock"), s.path("csi.sock")); err != nil {
-		return nil, errors.Join(err, s.stop())
-	}
-	parts.Go(func() error {
-		return controller.Run(life, config, controller.Options{CSI: sidecar.Options{Addresses: []string{s.path("csi.sock")}}})
-	})
-	parts.Go(func() error { return place(life, config) })
 	return s, nil
+}
+
+func (s *stack) run(ctx context.Context) error {
+	if err := s.install(ctx, s.config); err != nil {
+		return err
+	}
+	var central controller.Options
+	for _, n := range s.nodes {
+		if err := s.startDriver(n); err != nil {
+			return err
+		}
+		if n.name == nowhere {
+			central.CSI = sidecar.Options{Addresses: []string{n.path("csi.sock")}}
+		} else if err := s.register(ctx, n); err != nil {
+			return err
+		}
+	}
+	s.parts.Go(func() error { return controller.Run(s.life, s.config, central) })
+	s.parts.Go(func() error { return place(s.life, s.config, s.nodes) })
+	return nil
 }
 
 // refuseRealCluster looks for the leases of programs that envtest does not run.
@@ -91,14 +98,14 @@ func refuseRealCluster(ctx context.Context, api client.Client, host string) erro
 		return fmt.Errorf("reach the API server: %w", err)
 	}
 	for _, lease := range leases.Items {
-		if lease.Namespace == corev1.NamespaceNodeLease || lease.Namespace == metav1.NamespaceSystem && lease.Name == "kube-controller-manager" {
-			return fmt.Errorf("%s has the lease %s/%s, so it may be a real cluster, where claims must not get temporary volumes", host, lease.Namespace, lease.Name)
+		ofManager := lease.Namespace == metav1.NamespaceSystem && lease.Name == "kube-controller-manager"
+		if ofManager || lease.Namespace == corev1.NamespaceNodeLease {
+			return fmt.Errorf("%s has the lease %s/%s, so it may be a real cluster, where claims must not get temporary volumes",
+				host, lease.Namespace, lease.Name)
 		}
 	}
 	return nil
 }
-
-func (s *stack) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s *stack) install(ctx context.Context, config *rest.Config) error {
 	if err := snapshotcrd.Install(ctx, config); err != nil {
@@ -110,16 +117,22 @@ func (s *stack) install(ctx context.Context, config *rest.Config) error {
 		return fmt.Errorf("list classes: %w", err)
 	}
 	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: Class}, Provisioner: Provisioner, AllowVolumeExpansion: new(true)}
-	if !slices.ContainsFunc(classes.Items, func(c storagev1.StorageClass) bool { return c.Annotations[binding.DefaultClassAnnotation] == "true" }) {
+	if !slices.ContainsFunc(classes.Items, func(c storagev1.StorageClass) bool {
+		return c.Annotations[binding.DefaultClassAnnotation] == "true"
+	}) {
 		class.Annotations = map[string]string{binding.DefaultClassAnnotation: "true"}
 	}
-	snapshotClass := &snapshotv1.VolumeSnapshotClass{ObjectMeta: metav1.ObjectMeta{Name: Class}, Driver: Provisioner, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete}
+	snapshotClass := &snapshotv1.VolumeSnapshotClass{
+		ObjectMeta: metav1.ObjectMeta{Name: Class}, Driver: Provisioner, DeletionPolicy: snapshotv1.VolumeSnapshotContentDelete,
+	}
 	if !slices.ContainsFunc(snapshotClasses.Items, func(c snapshotv1.VolumeSnapshotClass) bool {
 		return c.Driver == Provisioner && c.Annotations[rules.DefaultClassAnnotation] == "true"
 	}) {
 		snapshotClass.Annotations = map[string]string{rules.DefaultClassAnnotation: "true"}
 	}
-	csiDriver := &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: Provisioner}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
+	csiDriver := &storagev1.CSIDriver{
+		ObjectMeta: metav1.ObjectMeta{Name: Provisioner}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)},
+	}
 
 	for _, object := range []client.Object{class, snapshotClass, csiDriver} {
 		if err := s.client.Create(ctx, object); err == nil {

@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/rules/locality"
 )
 
 const (
@@ -39,6 +40,13 @@ type Storage struct {
 	stop  func() error
 }
 
+// Options changes what Start and Open serve. Tests that share an API server must give the same.
+type Options struct {
+	// Nodes is how many Node objects to create, named stowage, stowage-2 and so on. Each
+	// volume then lies on one of them. With none, volumes have no node affinity.
+	Nodes int
+}
+
 // running holds one stack for each API server. Parallel tests share it, since
 // two drivers of one name would each look for the other's volumes.
 var running = struct {
@@ -50,7 +58,13 @@ var running = struct {
 // Tests that run at the same time against one API server may each call it.
 func Start(t T, config *rest.Config) *Storage {
 	t.Helper()
-	storage, err := Open(context.Background(), config)
+	return Options{}.Start(t, config)
+}
+
+// Start is the package's Start with these options.
+func (o Options) Start(t T, config *rest.Config) *Storage {
+	t.Helper()
+	storage, err := o.Open(context.Background(), config)
 	if err != nil {
 		t.Fatalf("%v", err)
 		return nil
@@ -66,6 +80,14 @@ func Start(t T, config *rest.Config) *Storage {
 // Open is Start for a TestMain, where there is no test. The context bounds only
 // the start. Call Close before stopping the API server.
 func Open(ctx context.Context, config *rest.Config) (*Storage, error) {
+	return Options{}.Open(ctx, config)
+}
+
+// Open is the package's Open with these options.
+func (o Options) Open(ctx context.Context, config *rest.Config) (*Storage, error) {
+	if o.Nodes < 0 {
+		return nil, fmt.Errorf("stowagetest: Options.Nodes is %d, want 0 or more", o.Nodes)
+	}
 	if config == nil {
 		return nil, errors.New("stowagetest: the config is nil: start the API server first")
 	}
@@ -75,16 +97,20 @@ func Open(ctx context.Context, config *rest.Config) (*Storage, error) {
 	s := running.stacks[host]
 	if s == nil {
 		var err error
-		if s, err = start(ctx, config); err != nil {
+		if s, err = start(ctx, config, o); err != nil {
 			return nil, fmt.Errorf("stowagetest: %w", err)
 		}
 		running.stacks[host] = s
+	}
+	if s.options != o {
+		return nil, fmt.Errorf("stowagetest: the storage of this API server already runs with %+v, not %+v", s.options, o)
 	}
 	s.users++
 	return &Storage{stack: s, stop: sync.OnceValue(func() error {
 		running.Lock()
 		defer running.Unlock()
-		if s.users--; s.users > 0 {
+		s.users--
+		if s.users > 0 {
 			return nil
 		}
 		delete(running.stacks, host)
@@ -96,7 +122,7 @@ func Open(ctx context.Context, config *rest.Config) (*Storage, error) {
 }
 
 // Close gives up this handle, and may be called more than once. With the last
-// handle the storage stops, and its data, classes and CSIDriver are deleted.
+// handle the storage stops, and its data, classes, CSIDriver and Nodes are deleted.
 func (s *Storage) Close() error { return s.stop() }
 
 // Dir returns the directory that holds a bound claim's data, so that a test can
@@ -125,11 +151,17 @@ func (s *stack) dirOf(ctx context.Context, key client.ObjectKey) (string, error)
 	if source == nil || source.Driver != Provisioner || !store.ValidID(source.VolumeHandle) {
 		return "", fmt.Errorf("volume %s was not provisioned by %s", volume.Name, Provisioner)
 	}
-	view, err := store.Inspect(s.path("store"))
+	i := slices.IndexFunc(s.nodes, func(n *node) bool { return locality.Reaches(n.labels(), &volume) })
+	if i < 0 {
+		return "", fmt.Errorf("volume %s is on none of the nodes", volume.Name)
+	}
+	view, err := store.Inspect(s.nodes[i].path("store"))
 	if err != nil {
 		return "", err
 	}
-	dir := view.Locate(store.Volume, source.VolumeHandle).Tree()
-	_, err = os.Stat(dir)
-	return dir, err
+	entry, err := view.Get(store.Volume, source.VolumeHandle)
+	if err != nil {
+		return "", err
+	}
+	return entry.Tree(), nil
 }

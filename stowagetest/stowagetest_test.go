@@ -54,10 +54,9 @@ func newSuite(t *testing.T) suite {
 
 func (s suite) claim(name, size string, edit func(*corev1.PersistentVolumeClaimSpec)) *corev1.PersistentVolumeClaim {
 	s.Helper()
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
-		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{"storage": resource.MustParse(size)}},
-	}}
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name}}
+	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	claim.Spec.Resources.Requests = corev1.ResourceList{"storage": resource.MustParse(size)}
 	edit(&claim.Spec)
 	must.Do(s, s.Create(s.Context(), claim))
 	return claim
@@ -66,7 +65,8 @@ func (s suite) claim(name, size string, edit func(*corev1.PersistentVolumeClaimS
 func (s suite) await(object client.Object, holds func() bool) {
 	s.Helper()
 	testenv.Eventually(s, object.GetName(), func() error {
-		if must.Do(s, s.Get(s.Context(), client.ObjectKeyFromObject(object), object)); !holds() {
+		must.Do(s, s.Get(s.Context(), client.ObjectKeyFromObject(object), object))
+		if !holds() {
 			return fmt.Errorf("it is %+v", object)
 		}
 		return nil
@@ -78,6 +78,14 @@ func (s suite) awaitSize(claim *corev1.PersistentVolumeClaim, size string) {
 	s.await(claim, func() bool {
 		return claim.Status.Phase == corev1.ClaimBound && claim.Status.Capacity.Storage().String() == size
 	})
+}
+
+func (s suite) grow(claim *corev1.PersistentVolumeClaim, size string) {
+	s.Helper()
+	patch := client.MergeFrom(claim.DeepCopy())
+	claim.Spec.Resources.Requests["storage"] = resource.MustParse(size)
+	must.Do(s, s.Patch(s.Context(), claim, patch))
+	s.awaitSize(claim, size)
 }
 
 func (s suite) file(claim *corev1.PersistentVolumeClaim) string {
@@ -95,10 +103,7 @@ func TestClaimExpandsAndItsCopiesHoldItsData(t *testing.T) {
 	source := s.claim("source", "1Ti", plain)
 	s.awaitSize(source, "1Ti")
 	must.Do(s, os.WriteFile(s.file(source), []byte("before"), 0o600))
-	patch := client.MergeFrom(source.DeepCopy())
-	source.Spec.Resources.Requests["storage"] = resource.MustParse("2Ti")
-	must.Do(s, s.Patch(t.Context(), source, patch))
-	s.awaitSize(source, "2Ti")
+	s.grow(source, "2Ti")
 
 	snapshot := &snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "copy"}}
 	snapshot.Spec.Source.PersistentVolumeClaimName = &source.Name
@@ -143,12 +148,15 @@ func TestProductionClassBindsWithNoSchedulerOrNode(t *testing.T) {
 	must.Do(s, s.Create(t.Context(), &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Provisioner: stowagetest.Provisioner,
 		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), Parameters: map[string]string{"type": "gp3"},
-		AllowedTopologies: []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: "zone", Values: []string{"a"}}}}},
+		AllowedTopologies: []corev1.TopologySelectorTerm{
+			{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: "zone", Values: []string{"a"}}}},
+		},
 	}))
 	s.awaitSize(claim, "1Gi")
 
 	must.Do(s, s.Create(t.Context(), &storagev1.VolumeAttributesClass{
-		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, DriverName: stowagetest.Provisioner, Parameters: map[string]string{"iops": "9000"},
+		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, DriverName: stowagetest.Provisioner,
+		Parameters: map[string]string{"iops": "9000"},
 	}))
 	patch := client.MergeFrom(claim.DeepCopy())
 	claim.Spec.VolumeAttributesClassName = &s.namespace
@@ -160,16 +168,21 @@ func TestWaitingClaimTakesAnExistingVolume(t *testing.T) {
 	t.Parallel()
 	s := newSuite(t)
 	must.Do(s, s.Create(t.Context(), &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Provisioner: "kubernetes.io/no-provisioner", VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Provisioner: "kubernetes.io/no-provisioner",
+		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	}))
 	claim := s.claim("local", "1Gi", func(spec *corev1.PersistentVolumeClaimSpec) { spec.StorageClassName = &s.namespace })
 	if _, err := s.storage.Dir(t.Context(), s.namespace, claim.Name); err == nil || !strings.Contains(err.Error(), "Pending") {
 		t.Errorf("Dir of a pending claim: %v", err)
 	}
-	must.Do(s, s.Create(t.Context(), &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Spec: corev1.PersistentVolumeSpec{
-		StorageClassName: s.namespace, AccessModes: claim.Spec.AccessModes, Capacity: corev1.ResourceList{"storage": resource.MustParse("3Gi")},
-		PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: t.TempDir()}},
-	}}))
+	must.Do(s, s.Create(t.Context(), &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: s.namespace},
+		Spec: corev1.PersistentVolumeSpec{
+			StorageClassName: s.namespace, AccessModes: claim.Spec.AccessModes,
+			Capacity:               corev1.ResourceList{"storage": resource.MustParse("3Gi")},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: t.TempDir()}},
+		},
+	}))
 	s.awaitSize(claim, "3Gi")
 }
 
@@ -186,7 +199,8 @@ func TestStorageLastsUntilItsLastTestEnds(t *testing.T) {
 	if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the data outlived the test: %v", err)
 	}
-	if err := testcluster.Shared(t).Client.Get(t.Context(), client.ObjectKey{Name: stowagetest.Class}, &storagev1.StorageClass{}); !apierrors.IsNotFound(err) {
+	err := testcluster.Shared(t).Client.Get(t.Context(), client.ObjectKey{Name: stowagetest.Class}, &storagev1.StorageClass{})
+	if !apierrors.IsNotFound(err) {
 		t.Errorf("the class outlived the test: %v", err)
 	}
 }
