@@ -142,7 +142,8 @@ func FreePorts(n int) ([]int, error) {
 		if err := l.Close(); err != nil {
 			return nil, err
 		}
-		if ports = append(ports, first+offset); len(ports) == n {
+		ports = append(ports, first+offset)
+		if len(ports) == n {
 			return ports, nil
 		}
 	}

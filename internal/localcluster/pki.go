@@ -130,7 +130,10 @@ func WriteKubeconfig(path string, config *rest.Config) error {
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
 		AuthInfos: map[string]*clientcmdapi.AuthInfo{
-			name: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData, Token: config.BearerToken, TokenFile: config.BearerTokenFile},
+			name: {
+				ClientCertificateData: config.CertData, ClientKeyData: config.KeyData,
+				Token: config.BearerToken, TokenFile: config.BearerTokenFile,
+			},
 		},
 	})
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+
+	"github.com/stowage/stowage/internal/host/remove"
 )
 
 // installPackage links path to its program in a conda-forge environment.
@@ -20,7 +22,7 @@ func (f Finder) installPackage(ctx context.Context, micromamba, path string) err
 	complete := filepath.Join(prefix, "complete")
 	if !installed(complete) {
 		_, _ = fmt.Fprintf(f.Progress, "Installing %s %s from conda-forge into %s\n", pkg, Version, f.Cache)
-		if err := os.RemoveAll(prefix); err != nil {
+		if err := remove.Tree(prefix); err != nil {
 			return err
 		}
 		create := exec.CommandContext(ctx, micromamba, "create", "--yes", "--quiet", "--prefix", prefix,
@@ -37,7 +39,7 @@ func (f Finder) installPackage(ctx context.Context, micromamba, path string) err
 		return err
 	}
 	// A link may dangle from an environment that was deleted.
-	if err := os.RemoveAll(path); err != nil {
+	if err := remove.Tree(path); err != nil {
 		return err
 	}
 	return os.Symlink(program, path)

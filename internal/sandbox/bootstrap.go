@@ -8,42 +8,36 @@ import (
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/sandbox/chart"
+	"github.com/stowage/stowage/internal/snapshotcrd"
 )
 
 // bootstrap installs what the chart would. A class that exists is left as the
 // user has it.
-func bootstrap(ctx context.Context, api client.Client) error {
-	definitions, definitionsErr := chart.Definitions()
+func bootstrap(ctx context.Context, config *rest.Config, api client.Client) error {
 	objects, objectsErr := chart.Objects()
 	classes, classesErr := chart.Classes()
-	if err := errors.Join(definitionsErr, objectsErr, classesErr); err != nil {
+	if err := errors.Join(objectsErr, classesErr); err != nil {
 		return err
 	}
-	err := forAll(ctx, append(definitions, objects...), func(ctx context.Context, object *unstructured.Unstructured) error {
-		return api.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.ForceOwnership)
+	var both errgroup.Group
+	both.Go(func() error { return snapshotcrd.Install(ctx, config) })
+	both.Go(func() error {
+		return forAll(ctx, objects, func(ctx context.Context, object *unstructured.Unstructured) error {
+			return api.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.ForceOwnership)
+		})
 	})
-	if err != nil {
-		return err
-	}
-	err = forAll(ctx, definitions, func(ctx context.Context, object *unstructured.Unstructured) error {
-		var d apiextensionsv1.CustomResourceDefinition
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &d); err != nil {
-			return err
-		}
-		version := d.Status.StoredVersions[0]
-		return awaitKind(ctx, api, schema.GroupVersionKind{Group: d.Spec.Group, Version: version, Kind: d.Spec.Names.Kind})
-	})
-	if err != nil {
+	if err := both.Wait(); err != nil {
 		return err
 	}
 	return forAll(ctx, classes, func(ctx context.Context, class *unstructured.Unstructured) error {
+		if err := awaitKind(ctx, api, class.GroupVersionKind()); err != nil {
+			return err
+		}
 		return client.IgnoreAlreadyExists(api.Create(ctx, class))
 	})
 }

@@ -6,20 +6,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
 
-	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/host/remove"
+	agent "github.com/stowage/stowage/internal/node"
 )
 
 const (
@@ -114,47 +111,14 @@ func (n node) release() error {
 	if !EnforcesSizes() {
 		return nil
 	}
-	mounts, err := mountsIn(n.dir(agentDir))
+	err := agent.Release(n.dir(agentDir))
 	if err != nil {
 		return err
-	}
-	var busy []error
-	for _, path := range slices.Backward(mounts) {
-		// Where mounts are shared, one goes together with its twin.
-		if err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
-			busy = append(busy, fmt.Errorf("unmount %s: %w", path, err))
-		}
-	}
-	if len(busy) > 0 {
-		return errors.Join(busy...)
 	}
 	for _, store := range n.stores() {
 		err = errors.Join(err, driver.Release(store))
 	}
 	return err
-}
-
-// mountsIn returns the mount points below a directory, each
-// after those that it lies in.
-func mountsIn(dir string) ([]string, error) {
-	dir, err := filepath.EvalSymlinks(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
-	if err != nil {
-		return nil, err
-	}
-	var paths []string
-	for _, mount := range mounts {
-		if mount.Mountpoint != dir {
-			paths = append(paths, mount.Mountpoint)
-		}
-	}
-	slices.Sort(paths)
-	return paths, nil
 }
 
 // purge deletes what the sandbox made, and the marker last, so that it can be

@@ -177,7 +177,8 @@ func (f *fleet) cut(ctx context.Context, name string) error {
 	}
 	marked := lostnode.Mark(ctx, f.api, name)
 	if err := n.release(); err != nil {
-		return errors.Join(marked, fmt.Errorf("%w\nthe node is stopped and its data is kept; repeat this once nothing uses its volumes", err))
+		err = fmt.Errorf("%w\nthe node is stopped and its data is kept; repeat this once nothing uses its volumes", err)
+		return errors.Join(marked, err)
 	}
 	return marked
 }

@@ -88,10 +88,11 @@ func (v supervisor) start(ctx context.Context, programs Programs) error {
 	if err != nil {
 		return err
 	}
-	if v.api, err = newClient(admin); err != nil {
+	v.api, err = newClient(admin)
+	if err != nil {
 		return err
 	}
-	if err := bootstrap(ctx, v.api); err != nil {
+	if err := bootstrap(ctx, admin, v.api); err != nil {
 		return err
 	}
 	if err := handOverToFirstNode(ctx, v.api); err != nil {

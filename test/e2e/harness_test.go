@@ -75,9 +75,7 @@ type box struct {
 // go down and leave nothing behind.
 func newBox(t *testing.T, u user) *box {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("starts a cluster")
-	}
+	testenv.SkipIfShort(t, "starts a sandbox")
 	if u == root {
 		testenv.RequireRoot(t)
 	}

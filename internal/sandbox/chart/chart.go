@@ -6,7 +6,6 @@ import (
 	"bytes"
 	_ "embed"
 	"errors"
-	"io/fs"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/stowage/stowage/deploy"
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/manifest"
 )
@@ -40,27 +38,6 @@ var (
 // User returns the name by which the API server knows one of the accounts.
 func User(account string) string { return "system:serviceaccount:" + Namespace + ":" + account }
 
-// Definitions returns the CustomResourceDefinitions.
-func Definitions() ([]*unstructured.Unstructured, error) {
-	files, err := fs.Glob(deploy.Files, filesDir+"definitions/*.yaml")
-	if err != nil {
-		return nil, err
-	}
-	var definitions []*unstructured.Unstructured
-	for _, file := range files {
-		text, err := deploy.Files.ReadFile(file)
-		if err != nil {
-			return nil, err
-		}
-		objects, err := parse(file, text)
-		if err != nil {
-			return nil, err
-		}
-		definitions = append(definitions, objects...)
-	}
-	return definitions, nil
-}
-
 // Objects returns the CSIDriver, the accounts, their roles and the admission policies.
 func Objects() ([]*unstructured.Unstructured, error) {
 	objects, driverErr := parse("the CSIDriver", driverYAML)
@@ -74,10 +51,11 @@ func Objects() ([]*unstructured.Unstructured, error) {
 		if err != nil {
 			return nil, err
 		}
-		object := new(unstructured.Unstructured)
-		if object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed); err != nil {
+		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+		if err != nil {
 			return nil, err
 		}
+		object := &unstructured.Unstructured{Object: fields}
 		object.SetGroupVersionKind(kind)
 		objects = append(objects, object)
 	}
