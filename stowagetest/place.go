@@ -14,6 +14,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	storagevolume "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -36,8 +37,9 @@ type placer struct {
 	client client.Client
 	live   client.Reader
 	nodes  []*node
-	// turn is the node for the next claim. There is one worker.
-	turn int
+	// turn is the node for the next claim, and given is the node that each claim had. There is one worker.
+	turn  int
+	given map[types.UID]*node
 }
 
 func place(ctx context.Context, cluster *rest.Config, nodes []*node) error {
@@ -50,7 +52,7 @@ func place(ctx context.Context, cluster *rest.Config, nodes []*node) error {
 	if err != nil {
 		return err
 	}
-	p := &placer{client: mgr.GetClient(), live: mgr.GetAPIReader(), nodes: nodes}
+	p := &placer{client: mgr.GetClient(), live: mgr.GetAPIReader(), nodes: nodes, given: map[types.UID]*node{}}
 	err = builder.ControllerManagedBy(mgr).Named("stowagetest").
 		For(&corev1.PersistentVolumeClaim{}).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(p.unplaced)).
@@ -139,11 +141,8 @@ func (p *placer) selectNode(ctx context.Context, claim *corev1.PersistentVolumeC
 	if client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	turn := p.turn
-	for ; name == "" && turn < p.turn+len(p.nodes); turn++ {
-		if n := p.nodes[turn%len(p.nodes)]; n.takesClaims() {
-			name = n.name
-		}
+	if name == "" {
+		name = p.nodeInTurn(claim.UID)
 	}
 	if name == "" {
 		return errNoNode
@@ -151,10 +150,19 @@ func (p *placer) selectNode(ctx context.Context, claim *corev1.PersistentVolumeC
 	_, err = write.Object(ctx, p.client, claim, func(c *corev1.PersistentVolumeClaim) {
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, storagevolume.AnnSelectedNode, name)
 	})
-	if err == nil {
-		p.turn = turn
-	}
 	return err
+}
+
+// nodeInTurn stands by its choice, since a node that sends a claim back takes it only if it is named again.
+func (p *placer) nodeInTurn(claim types.UID) string {
+	for range len(p.nodes) + 1 {
+		if n := p.given[claim]; n != nil && n.takesClaims() {
+			return n.name
+		}
+		p.given[claim] = p.nodes[p.turn%len(p.nodes)]
+		p.turn++
+	}
+	return ""
 }
 
 // nodeOfSource is empty while the source is on no node. The node that gets it then takes the claim too.
