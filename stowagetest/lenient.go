@@ -46,9 +46,9 @@ func serveLeniently(ctx context.Context, parts *errgroup.Group, n *node) error {
 	server, l := grpc.NewServer(), &lenient{driver: driver, sizes: map[string]int64{}}
 	csi.RegisterIdentityServer(server, l)
 	csi.RegisterControllerServer(server, l)
+	csi.RegisterNodeServer(server, l)
 	if n.name != nowhere {
 		l.node = n.name
-		csi.RegisterNodeServer(server, l)
 	}
 	context.AfterFunc(ctx, server.Stop)
 	parts.Go(func() error {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"time"
@@ -60,6 +61,12 @@ func start(ctx context.Context, config *rest.Config, options Options) (*stack, e
 	}
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	parts, life := errgroup.WithContext(life)
+	// Close returns the error too, but a test that waits for a claim may never get that far.
+	context.AfterFunc(life, func() {
+		if err := context.Cause(life); !errors.Is(err, context.Canceled) {
+			slog.Error("stowagetest's storage has stopped", "error", err)
+		}
+	})
 	s := &stack{
 		options: options, config: config, client: api, dir: dir, nodes: newNodes(dir, options.Nodes),
 		life: life, cancel: cancel, parts: parts,
