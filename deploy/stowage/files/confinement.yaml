@@ -78,11 +78,15 @@ snapshot-contents:
   group: snapshot.storage.k8s.io
   resources: [volumesnapshotcontents, volumesnapshotcontents/status]
   validations:
+    # Any node may finish the deletion of a backup, since the one that took it may be gone.
     - message: a node may write only snapshot contents of stowage.local that no other node serves, and not their spec
       expression: >-
         object.spec == oldObject.spec && object.spec.driver == 'stowage.local' &&
-        variables.versions.all(v,
-          v.metadata.?labels['snapshot.storage.kubernetes.io/managed-by'].orValue(variables.node) == variables.node)
+        (variables.versions.all(v,
+          v.metadata.?labels['snapshot.storage.kubernetes.io/managed-by'].orValue(variables.node) == variables.node) ||
+        has(oldObject.metadata.deletionTimestamp) && oldObject.?status.?snapshotHandle.orValue('').startsWith('backup/') &&
+          object.?status.?snapshotHandle == oldObject.?status.?snapshotHandle &&
+          object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations)
 
 restores:
   group: stowage.local

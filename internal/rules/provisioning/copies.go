@@ -44,7 +44,7 @@ func (p Provisioner) FindVolume(volume *corev1.PersistentVolume) Whereabouts {
 // FindContent returns the whereabouts of a snapshot's content, which may be nil.
 func (p Provisioner) FindContent(content *snapshotv1.VolumeSnapshotContent) Whereabouts {
 	switch {
-	case p.Node == nil || content == nil || content.Labels[locality.ContentLabel] == "":
+	case p.Node == nil || content == nil || content.Labels[locality.ContentLabel] == "" || locality.IsBackup(content):
 		return Unplaced
 	case p.Node.HasContent(content):
 		return Here

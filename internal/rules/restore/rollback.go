@@ -177,7 +177,7 @@ func checkContent(o Observed) error {
 	switch ref, node := o.Content.Spec.VolumeSnapshotRef, o.Content.Labels[locality.ContentLabel]; {
 	case ref.Namespace != o.Snapshot.Namespace || ref.Name != name:
 		return fmt.Errorf("the content of the snapshot %s is not bound to it", name)
-	case node != "" && !home(o.Restore.Spec.NodeName).HasContent(o.Content):
+	case node != "" && !locality.IsBackup(o.Content) && !home(o.Restore.Spec.NodeName).HasContent(o.Content):
 		return fmt.Errorf("snapshot %s is on node %s and the volume on %s: restore it to a new claim, with dataSource",
 			name, node, o.Restore.Spec.NodeName)
 	}

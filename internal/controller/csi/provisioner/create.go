@@ -17,6 +17,8 @@ import (
 
 	"github.com/stowage/stowage/internal/controller/kit/read"
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/driver/control"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
@@ -105,11 +107,16 @@ func (r *claims) failed(ctx context.Context, order *provisioning.Order, cause er
 	if r.Exhausted != nil {
 		r.Exhausted(order.Segments)
 	}
-	if r.Node != nil && order.Source.Copied() {
+	if r.Node != nil && order.Source.Copied() && !r.fromBackup(order) {
 		// No other node can make the copy, so the claim waits here for room.
 		return unfitSource{cause}
 	}
 	return elsewhere{cause, order.SelectedNode}
+}
+
+func (r *claims) fromBackup(order *provisioning.Order) bool {
+	_, _, is := control.ParseBackupHandle(order.SourceHandle)
+	return is && r.driver.Name == locality.LocalDriver
 }
 
 // discard closes an order whose disk cannot have its volume, and deletes the disk unless it turns

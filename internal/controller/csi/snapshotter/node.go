@@ -14,7 +14,7 @@ import (
 
 // mayServe reports whether a content is this driver's, and not another node's.
 func (r *reconciler) mayServe(c *content) bool {
-	return c.Spec.Driver == r.Driver.Name && (c.Labels[rules.NodeLabel] == "" || r.Home.HasContent(c))
+	return c.Spec.Driver == r.Driver.Name && (c.Labels[rules.NodeLabel] == "" || r.Home.HasContent(c) || anyNodeServes(c))
 }
 
 // adopt labels a content that names no node, if its data is on this one. Without

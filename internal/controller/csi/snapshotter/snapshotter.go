@@ -42,12 +42,15 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		if err := from.Get(ctx, request.NamespacedName, c); err != nil || !r.mayServe(c) {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
-		if r.Home != nil && c.Labels[rules.NodeLabel] == "" {
+		if r.Home != nil && c.Labels[rules.NodeLabel] == "" && !anyNodeServes(c) {
 			return reconcile.Result{}, r.adopt(ctx, c)
 		}
 		step, _ = rules.DecideContent(c)
 		if step == rules.Rest {
 			return reconcile.Result{}, nil
+		}
+		if wait := r.untilTurn(c); wait > 0 {
+			return reconcile.Result{RequeueAfter: wait}, nil
 		}
 	}
 
@@ -152,6 +155,9 @@ func (r *reconciler) createRequest(ctx context.Context, c *content) (*csi.Create
 	parameters, err := rules.Parameters(&class, c, r.ExtraCreateMetadata)
 	if err != nil {
 		return nil, fmt.Errorf("VolumeSnapshotClass %s: %w", class.Name, err)
+	}
+	if err := r.describeClaim(ctx, c, parameters); err != nil {
+		return nil, err
 	}
 	secrets, err := r.Secret(ctx, rules.Secret(c))
 	return &csi.CreateSnapshotRequest{
