@@ -106,6 +106,18 @@ snapshots:
   # The default VolumeSnapshotClass of the driver. Empty means none.
   className: stowage
   deletionPolicy: Delete
+  # SnapshotSchedule and its controller, for any CSI driver.
+  schedules: true
+
+# The VolumeSnapshotClass stowage-backup. It needs snapshots.enabled. See docs/backup.md.
+backup:
+  # s3://BUCKET/PREFIX?endpoint=URL&region=REGION, or a directory that all nodes share.
+  repository: ""
+  # A Secret in the release's namespace, which must exist first. It has STOWAGE_BACKUP_PASSWORD,
+  # and for S3 AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  secretName: ""
+  # With Delete, deleting a VolumeSnapshot or its namespace deletes the backup.
+  deletionPolicy: Retain
 
 # Names of hosts that run `stowage node` in place of a kubelet, as the user
 # system:node:NAME. They get the few rights that the agent needs beyond a kubelet's.

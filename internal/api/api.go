@@ -20,6 +20,7 @@ var GroupVersion = schema.GroupVersion{Group: Driver, Version: "v1alpha1"}
 
 // AddToScheme registers the kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(GroupVersion, &SnapshotSchedule{}, &SnapshotScheduleList{})
 	scheme.AddKnownTypes(GroupVersion, &VolumeRestore{}, &VolumeRestoreList{})
 	scheme.AddKnownTypes(GroupVersion, &VolumeMove{}, &VolumeMoveList{}, &VolumeTransfer{}, &VolumeTransferList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)

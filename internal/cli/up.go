@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stowage/stowage/internal/driver/backup"
 	"github.com/stowage/stowage/internal/explain"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/sandbox"
@@ -28,6 +29,7 @@ type upFlags struct {
 	timeout time.Duration
 	nodes   int
 	pools   []string
+	backups string
 }
 
 func newUpCommand() *cobra.Command {
@@ -57,6 +59,8 @@ enforced; otherwise a volume is a plain directory.`,
 	cmd.Flags().IntVar(&flags.nodes, "nodes", 0, "how many nodes to run (default: as many as before, at first 1)")
 	cmd.Flags().StringArrayVar(&flags.pools, "pool", nil,
 		"give every node another pool, as `NAME=DIRECTORY`, for classes with the parameter pool: NAME (repeatable; remembered)")
+	cmd.Flags().StringVar(&flags.backups, "backup-repository", "",
+		"send snapshots of the class stowage-backup to this `DIR_OR_URL`, encrypted with $STOWAGE_BACKUP_PASSWORD (remembered)")
 	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil,
 		"manifests to apply: a file, a directory, or - for standard input (repeatable)")
 	cmd.Flags().BoolVar(&flags.example, "example", false, "apply the quick start's claim and pod")
@@ -76,7 +80,7 @@ func (f *upFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return fmt.Errorf("%w\nnothing was applied", err)
 	}
-	s, err := f.dir.with(sandbox.Create)
+	s, err := f.prepare(cmd)
 	if err != nil {
 		return err
 	}
@@ -107,6 +111,25 @@ func (f *upFlags) run(cmd *cobra.Command) error {
 	}
 	_, _ = fmt.Fprintln(progress)
 	return printSandbox(cmd.OutOrStdout(), s, sandbox.Status{Volumes: volumes})
+}
+
+// prepare returns the sandbox, with its backup repository if one is asked for.
+func (f *upFlags) prepare(cmd *cobra.Command) (*sandbox.Sandbox, error) {
+	if !cmd.Flags().Changed("backup-repository") {
+		return f.dir.with(sandbox.Create)
+	}
+	location, err := backup.Locate(f.backups, "")
+	if err != nil {
+		return nil, fmt.Errorf("--backup-repository: %w", err)
+	}
+	s, err := f.dir.with(sandbox.Create)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.UseRepository(cmd.Context(), location); err != nil {
+		return nil, fmt.Errorf("--backup-repository: %w", err)
+	}
+	return s, nil
 }
 
 func (f *upFlags) shape(cmd *cobra.Command) (sandbox.Shape, error) {

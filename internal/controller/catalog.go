@@ -14,6 +14,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/cluster/expander"
 	"github.com/stowage/stowage/internal/controller/cluster/mover"
 	"github.com/stowage/stowage/internal/controller/cluster/protection"
+	"github.com/stowage/stowage/internal/controller/cluster/schedules"
 	"github.com/stowage/stowage/internal/controller/cluster/snapshotbinder"
 	"github.com/stowage/stowage/internal/rules/binding"
 )
@@ -63,6 +64,9 @@ func catalog() []entry {
 		}},
 		{"ephemeral-volume-controller", "ephemeral-volume", func(ctx context.Context, mgr manager.Manager, o Options) error {
 			return ephemeral.Setup(ctx, mgr, ephemeral.Options{Workers: o.EphemeralWorkers})
+		}},
+		{"snapshot-schedule-controller", "", func(ctx context.Context, mgr manager.Manager, _ Options) error {
+			return schedules.Setup(ctx, mgr)
 		}},
 		{"snapshot-controller", "", func(ctx context.Context, mgr manager.Manager, _ Options) error {
 			return snapshotbinder.Setup(ctx, mgr)

@@ -23,6 +23,7 @@ const (
 	NoCapacity             Cause = "NoCapacity"
 	SourceUnusable         Cause = "SourceUnusable"
 	SnapshotNotReady       Cause = "SnapshotNotReady"
+	ScheduleFailing        Cause = "ScheduleFailing"
 	Undetermined           Cause = "Undetermined"
 	Lost                   Cause = "Lost"
 	ClaimReplaced          Cause = "ClaimReplaced"
@@ -70,6 +71,7 @@ var titles = map[Cause]string{
 	NoCapacity:             "No capacity",
 	SourceUnusable:         "The data source cannot be used",
 	SnapshotNotReady:       "The snapshot is not ready",
+	ScheduleFailing:        "The snapshot schedule is failing",
 	Undetermined:           "Pending, for a reason that cannot be seen",
 	Lost:                   "The claim has lost its volume",
 	ClaimReplaced:          "A new claim has taken the place of the one with the data",

@@ -35,7 +35,7 @@ func TestCauses(t *testing.T) {
 			"statefulset,deployment,replicaset,daemonset,job,garbagecollector")
 	cluster.StartScheduler(t)
 	cluster.InstallDefinitions(s)
-	s.runController(controller.Options{Controllers: []string{"snapshot-controller"}})
+	s.runController(controller.Options{Controllers: []string{"snapshot-controller", "snapshot-schedule-controller"}})
 	s.bound("data")
 	s.clear("")
 
@@ -45,7 +45,7 @@ func TestCauses(t *testing.T) {
 	// The stories mostly wait, so more of them run at once than t.Parallel would allow.
 	var group errgroup.Group
 	group.SetLimit(12)
-	stories := map[string]func(scene){}
+	stories := map[string]func(scene){"a schedule fails": scheduleStory}
 	for _, some := range []map[string]func(scene){
 		bindingStories, misfitStories(), provisioningStories, lifecycleStories, podStories, laterFixStories, ownerStories(),
 		{"a move": moveStory},

@@ -83,6 +83,11 @@ func (w *world) explainAll(report *Report) {
 			report.add(w.forSnapshot(snapshot))
 		}
 	}
+	for _, schedule := range w.schedules {
+		if w.query.covers(schedule.Namespace) {
+			report.add(w.forSchedule(schedule))
+		}
+	}
 	for _, set := range w.sets {
 		if w.query.covers(set.Namespace) {
 			report.add(w.forStatefulSet(set))

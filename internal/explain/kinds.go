@@ -23,6 +23,7 @@ const (
 	kindCSINode       = "CSINode"
 	kindAttachment    = "VolumeAttachment"
 	kindCapacity      = "CSIStorageCapacity"
+	kindSchedule      = "SnapshotSchedule"
 	kindSnapshot      = "VolumeSnapshot"
 	kindContent       = "VolumeSnapshotContent"
 	kindSnapshotClass = "VolumeSnapshotClass"
@@ -51,6 +52,7 @@ var kinds = []kind{
 	{kindCSINode, "csinodes", storagev1.SchemeGroupVersion, false},
 	{kindAttachment, "volumeattachments", storagev1.SchemeGroupVersion, false},
 	{kindCapacity, "csistoragecapacities", storagev1.SchemeGroupVersion, false},
+	{kindSchedule, "snapshotschedules", api.GroupVersion, true},
 	{kindSnapshot, "volumesnapshots", snapshotv1.SchemeGroupVersion, true},
 	{kindContent, "volumesnapshotcontents", snapshotv1.SchemeGroupVersion, false},
 	{kindSnapshotClass, "volumesnapshotclasses", snapshotv1.SchemeGroupVersion, false},

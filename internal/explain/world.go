@@ -47,6 +47,7 @@ type world struct {
 	attachments     map[string][]*storagev1.VolumeAttachment   // by volume
 	capacities      map[string][]*storagev1.CSIStorageCapacity // by class
 	snapshots       map[key]*snapshotv1.VolumeSnapshot
+	schedules       []*api.SnapshotSchedule
 	contents        map[string]*snapshotv1.VolumeSnapshotContent
 	snapshotClasses []snapshotv1.VolumeSnapshotClass
 	sets            map[key]*appsv1.StatefulSet
@@ -115,6 +116,8 @@ func (w *world) add(object runtime.Object) {
 		w.attachments[volume] = append(w.attachments[volume], o)
 	case *storagev1.CSIStorageCapacity:
 		w.capacities[o.StorageClassName] = append(w.capacities[o.StorageClassName], o)
+	case *api.SnapshotSchedule:
+		w.schedules = append(w.schedules, o)
 	case *snapshotv1.VolumeSnapshot:
 		w.snapshots[binding.KeyOf(o)] = o
 	case *snapshotv1.VolumeSnapshotContent:

@@ -57,11 +57,12 @@ func (f *fleet) machines() []*machine {
 }
 
 // plug gives power to the nodes that have none, and starts their drivers, which
-// need no cluster. A driver learns of a new pool by a restart, which mounts outlive.
-func (f *fleet) plug(nodes []node) {
+// need no cluster. A driver learns of a new pool or repository by a restart, which mounts outlive.
+func (f *fleet) plug(nodes []node, repository string) {
 	for _, n := range nodes {
+		n.repository = repository
 		m := f.machine(n.name)
-		if m != nil && maps.Equal(m.pools, n.pools) {
+		if m != nil && maps.Equal(m.pools, n.pools) && m.repository == repository {
 			continue
 		} else if m != nil {
 			m.stop()
@@ -92,7 +93,14 @@ func (f *fleet) up(ctx context.Context, shape Shape) error {
 	if err != nil {
 		return err
 	}
-	f.plug(f.sandbox.nodes(recorded))
+	repository, err := f.sandbox.repository()
+	if repository != "" {
+		err = offerBackups(ctx, f.api)
+	}
+	if err != nil {
+		return err
+	}
+	f.plug(f.sandbox.nodes(recorded), repository)
 	machines := f.machines()
 	failures := make([]error, len(machines))
 	var booting sync.WaitGroup

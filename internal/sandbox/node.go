@@ -23,6 +23,8 @@ type node struct {
 	// suffix follows the names of its processes and of its files in run. The first node has none.
 	suffix string
 	pools  map[string]string
+	// repository is the URL of the backup repository, or empty.
+	repository string
 }
 
 func (s *Sandbox) nodes(m marker) []node {
@@ -84,6 +86,10 @@ func (n node) driverArgs() []string {
 	args = append(args, "--peer-address=127.0.0.1:0", "--import-root=/")
 	for _, pool := range slices.Sorted(maps.Keys(n.pools)) {
 		args = append(args, "--pool="+pool+"="+n.pools[pool])
+	}
+	if n.repository != "" {
+		args = append(args,
+			"--backup-repository="+chart.Repository+"="+n.repository, "--backup-secret="+chart.Repository+"="+n.sandbox.secretDir())
 	}
 	return args
 }

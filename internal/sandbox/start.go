@@ -92,12 +92,13 @@ func (s *Sandbox) Start(ctx context.Context, shape Shape, progress io.Writer) er
 }
 
 func (s *Sandbox) startNodes(ctx context.Context, shape Shape) error {
-	recorded, err := s.readMarker()
-	switch {
+	recorded, markerErr := s.readMarker()
+	repository, err := s.repository()
+	switch err = errors.Join(markerErr, err); {
 	case err != nil:
 	case recorded.Version > oneNodeVersion:
 		_, err = s.ask(ctx, &request{Up: &shape})
-	case shape.Nodes > 1 || len(shape.Pools) > 0:
+	case shape.Nodes > 1 || len(shape.Pools) > 0 || repository != "":
 		err = errOldSupervisor
 	}
 	return err

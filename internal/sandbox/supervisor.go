@@ -78,12 +78,13 @@ func (v supervisor) start(ctx context.Context, programs Programs) error {
 	_, schedulerErr := grant(v.layout, schedulerConfig, "system:kube-scheduler")
 	_, controllerErr := grant(v.layout, controllerConfig, chart.User(chart.ControllerAccount))
 	recorded, markerErr := s.readMarker()
-	if err := errors.Join(adminErr, schedulerErr, controllerErr, markerErr); err != nil {
+	repository, repositoryErr := s.repository()
+	if err := errors.Join(adminErr, schedulerErr, controllerErr, markerErr, repositoryErr); err != nil {
 		return err
 	}
 
 	v.central.start("kube-apiserver", programs.APIServer, v.layout.APIServerArgs()...)
-	v.plug(s.nodes(recorded))
+	v.plug(s.nodes(recorded), repository)
 	err := localcluster.WaitReady(ctx, admin)
 	if err != nil {
 		return err

@@ -15,9 +15,11 @@ import (
 
 	dto "github.com/prometheus/client_model/go"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
+	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
@@ -76,6 +78,9 @@ func (s *site) checkMonitoring(t *testing.T) {
 	waiting := testhost.Claim(s.Namespace(t), "waiting", "stowage", size)
 	s.create(t, waiting)
 	s.await(t, waiting, "wait", func() bool { return waiting.Status.Phase == corev1.ClaimPending })
+	s.create(t, &api.SnapshotSchedule{
+		ObjectMeta: metav1.ObjectMeta{Namespace: waiting.Namespace, Name: "yearly"}, Spec: api.ScheduleSpec{Schedule: "@yearly"},
+	})
 	all := queries(t)
 	testenv.Eventually(t, "every metric to be served", func() error {
 		served := s.servedLabels(t)

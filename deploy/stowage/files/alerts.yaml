@@ -67,6 +67,13 @@ groups:
         annotations:
           summary: The standby of claim {{ $labels.claim }} has missed three refreshes.
 
+      - alert: StowageScheduleIsFailing
+        expr: max by (schedule_namespace, schedule) (stowage_schedule_overdue_seconds{job="stowage"}) > 2 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The SnapshotSchedule {{ $labels.schedule_namespace }}/{{ $labels.schedule }} is over two hours behind.
+
       - alert: StowageReconcilerKeepsFailing
         expr: >-
           sum by (component, node, controller) (rate(controller_runtime_reconcile_errors_total{job="stowage"}[20m])) > 0

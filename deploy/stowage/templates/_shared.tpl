@@ -25,6 +25,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{/* The controllers of the Deployment, with commas. Empty means no Deployment. */}}
 {{- define "stowage.controllers" -}}
 {{- $names := ternary .Values.controller.controllers list .Values.controller.enabled }}
+{{- if include "stowage.schedules" . }}
+{{- $names = append $names "snapshot-schedule-controller" }}
+{{- end }}
 {{- if and .Values.snapshots.enabled .Values.snapshots.controller }}
 {{- $names = append $names "snapshot-controller" }}
 {{- end }}
@@ -32,6 +35,16 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- $names = append $names "volume-move-controller" }}
 {{- end }}
 {{- join "," $names }}
+{{- end }}
+
+{{/* An upgrade with --reuse-values from an older release has neither of the next two values. */}}
+{{- define "stowage.schedules" -}}
+{{- if and .Values.snapshots.enabled (dig "schedules" true .Values.snapshots) }}on{{ end }}
+{{- end }}
+
+{{/* The backup repository's directory or URL, if there is one. */}}
+{{- define "stowage.repository" -}}
+{{- if .Values.driver.enabled }}{{ dig "repository" "" (.Values.backup | default dict) }}{{ end }}
 {{- end }}
 
 {{/* Takes the root and the values of one component. It ends inside affinity. */}}

@@ -1,4 +1,5 @@
 {{- if .Values.driver.enabled }}
+{{- $repository := include "stowage.repository" . }}
 {{- $kubelet := .Values.driver.kubeletDir }}
 {{- $sockets := print $kubelet "/plugins/stowage.local" }}
 {{- $moves := .Values.moves | default dict }}
@@ -59,6 +60,10 @@ spec:
             - --reserve={{ $name }}={{ $pool.reserve }}
             {{- end }}
             {{- end }}
+            {{- if $repository }}
+            - {{ print "--backup-repository=default=" $repository | quote }}
+            - --backup-secret=default=/etc/stowage/backup
+            {{- end }}
             - --inline-limit={{ .Values.driver.inlineLimit }}
             - --csi-address={{ $sockets }}/csi.sock
             - --registration-dir={{ $kubelet }}/plugins_registry
@@ -94,6 +99,12 @@ spec:
             - {name: store, mountPath: {{ .Values.driver.store }}}
             {{- range $name, $pool := .Values.driver.pools }}
             - {name: pool-{{ $name }}, mountPath: {{ $pool.path }}}
+            {{- end }}
+            {{- if $repository }}
+            - {name: backup-secret, mountPath: /etc/stowage/backup, readOnly: true}
+            {{- end }}
+            {{- if hasPrefix "/" $repository }}
+            - {name: backups, mountPath: {{ $repository }}, mountPropagation: HostToContainer}
             {{- end }}
             # The identity of each pool is recorded here too, away from the pools' disks.
             - {name: sockets, mountPath: {{ $sockets }}}
@@ -159,6 +170,14 @@ spec:
         {{- range $name, $pool := .Values.driver.pools }}
         - name: pool-{{ $name }}
           hostPath: {path: {{ $pool.path }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if $repository }}
+        - name: backup-secret
+          secret: {secretName: {{ .Values.backup.secretName | quote }}, defaultMode: 256}
+        {{- end }}
+        {{- if hasPrefix "/" $repository }}
+        - name: backups
+          hostPath: {path: {{ $repository }}, type: Directory}
         {{- end }}
         - name: sockets
           hostPath: {path: {{ $sockets }}, type: DirectoryOrCreate}

@@ -18,6 +18,19 @@ tests:
       # The default install has no replicas, and so needs no leader.
       - {alertname: StowageHasNoLeader, eval_time: 20m}
 
+  - name: one schedule stops succeeding, and another is slow
+    interval: 1m
+    input_series:
+      - {series: 'stowage_schedule_overdue_seconds{job="stowage", schedule_namespace="shop", schedule="nightly"}', values: 0+60x130}
+      - {series: 'stowage_schedule_overdue_seconds{job="stowage", schedule_namespace="shop", schedule="slow"}', values: 0+60x119 0x10}
+    alert_rule_test:
+      - {alertname: StowageScheduleIsFailing, eval_time: 125m}
+      - alertname: StowageScheduleIsFailing
+        eval_time: 126m
+        exp_alerts:
+          - exp_labels: {severity: warning, schedule_namespace: shop, schedule: nightly}
+            exp_annotations: {summary: The SnapshotSchedule shop/nightly is over two hours behind.}
+
   - name: every target disappears
     interval: 1m
     input_series:

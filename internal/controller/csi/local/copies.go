@@ -66,7 +66,12 @@ func (b *beside) watchCopies(ctx context.Context) error {
 // tend takes and returns the age at which the job was last reported.
 func (b *beside) tend(ctx context.Context, job control.Job, reported time.Duration) (time.Duration, error) {
 	owner, unwanted, err := b.ownerOf(ctx, job.Name)
-	switch age := time.Since(job.Started); {
+	age := time.Since(job.Started)
+	if owner != nil && !unwanted && age >= copiesInterval {
+		// A bar that stands still harms nothing, and a namespace that is being deleted takes no events.
+		_ = b.showProgress(ctx, owner, job)
+	}
+	switch {
 	case err != nil:
 		return reported, err
 	case unwanted:
