@@ -1,4 +1,4 @@
-// Package restore does the work of `stowage restore`, with the user's own rights.
+// Package restore does the work of `stowage restore` and `stowage backup`, with the user's own rights.
 // All its state is in the API, so running it again finishes what a killed run began.
 package restore
 
@@ -36,6 +36,8 @@ type Options struct {
 	// Timeout bounds each wait for pods or a binder. It does not bound a copy.
 	Timeout  time.Duration
 	Reporter Reporter
+	// BackupClass is the VolumeSnapshotClass that names the repository.
+	BackupClass string
 	// KubectlFlags lead the commands that are suggested to the same cluster.
 	KubectlFlags []string
 }
