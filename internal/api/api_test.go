@@ -17,9 +17,10 @@ import (
 // The API server silently drops a field that a schema lacks.
 func TestTheChartsDefinitionsHaveExactlyTheFieldsOfTheGoTypes(t *testing.T) {
 	for plural, goType := range map[string]reflect.Type{
-		"volumerestores":  reflect.TypeFor[VolumeRestore](),
-		"volumemoves":     reflect.TypeFor[VolumeMove](),
-		"volumetransfers": reflect.TypeFor[VolumeTransfer](),
+		"volumerestores":    reflect.TypeFor[VolumeRestore](),
+		"snapshotschedules": reflect.TypeFor[SnapshotSchedule](),
+		"volumemoves":       reflect.TypeFor[VolumeMove](),
+		"volumetransfers":   reflect.TypeFor[VolumeTransfer](),
 	} {
 		var definition apiextensionsv1.CustomResourceDefinition
 		content := must.Get(os.ReadFile("../../deploy/stowage/files/definitions/" + plural + ".yaml"))(t)

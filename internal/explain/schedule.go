@@ -38,7 +38,8 @@ func (w *world) forSchedule(s *api.SnapshotSchedule) *Finding {
 		})
 	case s.Status.Message != "":
 		finding.fix(Fix{
-			Description: "mend that; these are the claims and their labels", Command: w.command("get", "pvc", "-n", s.Namespace, "--show-labels"),
+			Description: "mend that; these are the claims and their labels",
+			Command:     w.command("get", "pvc", "-n", s.Namespace, "--show-labels"),
 		})
 	case !w.offline && w.missedRun(s):
 		finding.Message = "no controller has begun the run that was due at " + due.UTC().Format(time.RFC3339)

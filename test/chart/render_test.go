@@ -61,7 +61,7 @@ func TestValuesChooseWhatIsInstalled(t *testing.T) {
 		"":                    append([]string{"StorageClass/stowage"}, driver...),
 		"storageClasses.stowage=null,storageClasses.local-path.default=true": append([]string{"StorageClass/local-path"}, driver...),
 		"snapshots.enabled=true,snapshots.controller=false,snapshots.definitions=false": append([]string{
-			"StorageClass/stowage", "VolumeSnapshotClass/stowage"}, driver...),
+			"StorageClass/stowage", "VolumeSnapshotClass/stowage", "CustomResourceDefinition/snapshotschedules.stowage.local"}, driver...),
 		"driver.enabled=false,controller.enabled=true": {
 			"Deployment/stowage-controller", "PodDisruptionBudget/stowage-controller", "ServiceAccount/stowage-controller"},
 		"monitoring.enabled=true,monitoring.operator=true,monitoring.dashboard=true": append([]string{

@@ -166,7 +166,8 @@ func TestWhateverHappensItDeletesOnlyItsOwnAndNeverTheLastGoodOne(t *testing.T) 
 			failure := []string{"", "the repository is full", "Unavailable"}[count()]
 			plan := c.step(time.Duration(random.Int64N(int64(time.Hour)<<random.IntN(9))), failure)
 			deleted += len(plan.Expire)
-			if len(plan.Take) > len(c.Claims) || slices.ContainsFunc(plan.Expire, func(s *snapshotv1.VolumeSnapshot) bool { return foreign[s] }) {
+			trespassed := slices.ContainsFunc(plan.Expire, func(s *snapshotv1.VolumeSnapshot) bool { return foreign[s] })
+			if trespassed || len(plan.Take) > len(c.Claims) {
 				t.Fatalf("seed %d, step %d: %+v", seed, step, plan)
 			}
 			for _, s := range plan.Take {

@@ -24,7 +24,8 @@ func (b *beside) showProgress(ctx context.Context, owner *corev1.ObjectReference
 			api.DoneAnnotation: strconv.FormatInt(job.DoneBytes, 10), api.TotalAnnotation: strconv.FormatInt(job.TotalBytes, 10),
 		}},
 		InvolvedObject: *owner, Source: corev1.EventSource{Component: api.Driver, Host: b.node},
-		Type: corev1.EventTypeNormal, Reason: "Progress", Count: 1, FirstTimestamp: metav1.NewTime(job.Started), LastTimestamp: metav1.Now(),
+		Type: corev1.EventTypeNormal, Reason: "Progress", Count: 1,
+		FirstTimestamp: metav1.NewTime(job.Started), LastTimestamp: metav1.Now(),
 		Message: fmt.Sprintf("Last seen at %s of %s", humanize.IBytes(uint64(job.DoneBytes)), humanize.IBytes(uint64(job.TotalBytes))),
 	}
 	whole, err := json.Marshal(event)
