@@ -48,7 +48,9 @@ func (p *period) keeps(run time.Time) bool {
 }
 
 func (r retention) periods() []*period {
-	by := func(layout string) func(time.Time) string { return func(t time.Time) string { return t.Format(layout) } }
+	by := func(layout string) func(time.Time) string {
+		return func(t time.Time) string { return t.Format(layout) }
+	}
 	return []*period{
 		{left: r.keep.Last, name: by(time.RFC3339)},
 		{left: r.keep.Hourly, name: by("2006-01-02 15 Z0700")},

@@ -6,7 +6,9 @@ import (
 	"net"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -31,11 +33,12 @@ import (
 
 func TestMain(m *testing.M) { testcluster.Main(m) }
 
-// oldDriver warns on cue, and lacks every other call beyond CSI. The end-to-end tests have the real one.
+// oldDriver warns and copies on cue, and lacks every other call beyond CSI. The end-to-end tests have the real one.
 type oldDriver struct {
 	csi.UnimplementedIdentityServer
 	csi.UnimplementedNodeServer
 	notices chan control.Notice
+	job     atomic.Pointer[control.Job]
 }
 
 func (*oldDriver) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
@@ -63,6 +66,13 @@ func (d *oldDriver) takeNotices(ctx context.Context, _ struct{}) ([]control.Noti
 	}
 }
 
+func (d *oldDriver) listJobs(context.Context, struct{}) ([]control.Job, error) {
+	if job := d.job.Load(); job != nil {
+		return []control.Job{*job}, nil
+	}
+	return nil, nil
+}
+
 func runBeside(t *testing.T, cluster *testcluster.Cluster, d *oldDriver) {
 	address := filepath.Join(t.TempDir(), "s")
 	pass := func(ctx context.Context, r any, _ *grpc.UnaryServerInfo, h grpc.UnaryHandler) (any, error) {
@@ -71,7 +81,7 @@ func runBeside(t *testing.T, cluster *testcluster.Cluster, d *oldDriver) {
 	server := grpc.NewServer(grpc.UnaryInterceptor(pass))
 	csi.RegisterIdentityServer(server, d)
 	csi.RegisterNodeServer(server, d)
-	control.Register(server, control.TakeNotices.AnsweredBy(d.takeNotices))
+	control.Register(server, control.TakeNotices.AnsweredBy(d.takeNotices), control.ListJobs.AnsweredBy(d.listJobs))
 	listener := must.Get(net.Listen("unix", address))(t)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
@@ -145,6 +155,20 @@ func TestBesideAnOldDriver(t *testing.T) {
 	driver.notices <- control.Notice{Volume: "disk", Job: "snapshot-" + string(snapshot.UID), Reason: "Slow", Message: "it compares"}
 	warned(snapshot, "Slow: it compares")
 	warned(claim, "Slow: it compares")
+
+	t.Log("one event follows the copy")
+	for _, done := range []int64{10, 20} {
+		driver.job.Store(&control.Job{Name: "snapshot-" + string(snapshot.UID), Started: time.Now(), DoneBytes: done, TotalBytes: 30})
+		testenv.Eventually(t, "the progress", func() error {
+			var event corev1.Event
+			err := c.Get(ctx, client.ObjectKey{Namespace: snapshot.Namespace, Name: api.ProgressEvent(snapshot.UID)}, &event)
+			if event.Annotations[api.DoneAnnotation] != fmt.Sprint(done) || event.Annotations[api.TotalAnnotation] != "30" {
+				return fmt.Errorf("it is %v (error: %w)", event.Annotations, err)
+			}
+			return nil
+		})
+	}
+	driver.job.Store(nil)
 
 	t.Log("a restore fails, and can be deleted")
 	restore := &api.VolumeRestore{ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: "other"}, Spec: api.RestoreSpec{
