@@ -27,8 +27,8 @@ func TestTheSandboxHasTheChartsRolesAndPolicies(t *testing.T) {
 	must.Do(t, err)
 	var shipped []*unstructured.Unstructured
 	for _, object := range rendered {
-		// These limit what users may restore, and the sandbox's one user is its administrator.
-		if object.Name == "stowage-restore" {
+		// These say what users may do, and the sandbox's one user is its administrator.
+		if object.Name == "stowage-restore" || object.Name == "stowage-schedules-view" {
 			continue
 		}
 		groups := []string{"rbac.authorization.k8s.io", "admissionregistration.k8s.io"}
