@@ -27,7 +27,7 @@ func (w *world) forSchedule(s *api.SnapshotSchedule) *Finding {
 	due := plan.Status.LastScheduleTime
 	switch invalid := plan.Status.NextScheduleTime.IsZero() && plan.Status.Message != ""; {
 	case invalid:
-		finding.Message = plan.Status.Message
+		finding.Message = "the schedule is invalid in " + plan.Status.Message
 		return finding.fix(Fix{Description: "correct that field; until then nothing is taken or deleted"})
 	case draft(s), s.Spec.Suspend:
 		return nil
