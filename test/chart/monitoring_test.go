@@ -115,7 +115,7 @@ func (s *site) servedLabels(t *testing.T) map[string]sets.Set[string] {
 
 func checkQuery(query string, served map[string]sets.Set[string]) error {
 	selectors := selector.FindAllStringSubmatch(query, -1)
-	if len(selectors) == 0 || unselected.MatchString(query+" ") {
+	if len(selectors) == 0 || unselected.MatchString(grouping.ReplaceAllString(query, "")+" ") {
 		return fmt.Errorf("a metric is not selected by its job")
 	}
 	var grouped []string
