@@ -193,7 +193,22 @@ func importClaim(t *testing.T, b *box) {
 	_, needed, _ := strings.Cut(output, "it needs ")
 	needed, _, _ = strings.Cut(needed, "\n")
 
-	contains(t, a.move(t, "--to-class=stowage-wait", "--size="+strings.TrimSuffix(strings.ReplaceAll(needed, " ", ""), "B")), dir)
+	args := []string{"--to-class=stowage-wait", "--size=" + strings.TrimSuffix(strings.ReplaceAll(needed, " ", ""), "B")}
+
+	// A cancel after the claim's deletion makes the claim again, on the old volume. A silent agent makes time for one.
+	resume := b.suspend(t, node, "node")
+	outcome := a.moveInBackground(t, args...)
+	a.awaitNews(t, "waiting for pod wiki-0 to stop")
+	b.kubectl(t, "delete", "volumemove", a.claim, "--timeout="+testenv.Patience.String())
+	outcome()
+	resume()
+	b.awaitNewPod(t, a.pod, pod)
+	a.assertRunsOn(t, node)
+	contains(t, b.field(t, "pvc/"+a.claim, ".spec.volumeName} {.spec.storageClassName"), "pvc-old local-path")
+	b.awaitCopies(t, 0)
+
+	pod = b.field(t, "pod/"+a.pod, ".metadata.uid")
+	contains(t, a.move(t, args...), dir)
 	b.awaitNewPod(t, a.pod, pod)
 	a.assertRunsOn(t, node)
 	imported := filepath.Join(b.mounted(t, a.pod, "data").Path, "private")
