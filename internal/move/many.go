@@ -60,6 +60,9 @@ func (m *Mover) listCopies(ctx context.Context, node string) error {
 		return fmt.Errorf("list the snapshots on node %s: %w", node, err)
 	}
 	for _, content := range contents.Items {
+		if locality.IsBackup(&content) {
+			continue
+		}
 		ref := content.Spec.VolumeSnapshotRef
 		m.say("Snapshot %s/%s stays on node %s: restore it to a new claim and move that, or it goes with the node",
 			ref.Namespace, ref.Name, node)

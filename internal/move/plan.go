@@ -183,7 +183,8 @@ func (m *Mover) noteSnapshots(ctx context.Context, p *plan, t *api.VolumeTransfe
 		return
 	}
 	for _, s := range snapshots.Items {
-		if ptr.Deref(s.Spec.Source.PersistentVolumeClaimName, "") == t.Spec.Claim.Name {
+		isBackup := ptr.Deref(s.Spec.VolumeSnapshotClassName, "") == api.BackupClass
+		if !isBackup && ptr.Deref(s.Spec.Source.PersistentVolumeClaimName, "") == t.Spec.Claim.Name {
 			p.add("  Snapshot %s stays where it was taken, and can be restored there to a new claim", s.Name)
 		}
 	}
