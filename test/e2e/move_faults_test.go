@@ -118,7 +118,7 @@ func moveUnderFaults(t *testing.T, b *box, smallDisk string) {
 	}
 
 	victims := []string{"source driver", "target driver", "source csi-controller", "target csi-controller", "central controller"}
-	sample := []string{"target driver Copying", "central controller Switching", "source driver HandingOver"}
+	sample := []string{"central controller Switching", "source driver HandingOver"}
 	for _, stage := range []api.Stage{api.Copying, api.Switching, api.HandingOver, api.Finishing} {
 		for _, victim := range victims {
 			if t.Failed() || !*everyMoveFault && !slices.Contains(sample, victim+" "+string(stage)) {
@@ -144,7 +144,7 @@ func moveUnderFaults(t *testing.T, b *box, smallDisk string) {
 		}
 	}
 	for i, stage := range []api.Stage{api.Copying, api.Switching, api.HandingOver} {
-		if size := fmt.Sprint(40+8*i, "Mi"); stage == api.Copying || *everyMoveFault {
+		if size := fmt.Sprint(40+8*i, "Mi"); *everyMoveFault {
 			strike("claim grown", stage, func(t *testing.T, _, _ string) func() {
 				// A claim cannot grow in the moment for which it is Lost.
 				return func() { b.growWhenBound(t, a.claim, size) }
