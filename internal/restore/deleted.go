@@ -105,8 +105,15 @@ func (c *comeback) finish(ctx context.Context) error {
 			return err
 		}
 		move, err := rules.Next(scene)
-		if err != nil || move.Action == rules.Finished {
+		if err != nil {
 			return err
+		}
+		if move.Action == rules.Finished {
+			pods, err := c.pods(ctx)
+			if err != nil {
+				return err
+			}
+			return c.evictAll(ctx, rules.Strays(pods, scene.Claim, scene.Volume))
 		}
 		// A claim's deletion cannot be taken back, so its pods must be free to go.
 		if scene.Displaces() && scene.Claim.DeletionTimestamp == nil && move.Action != rules.Wait {

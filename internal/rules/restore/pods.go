@@ -21,6 +21,15 @@ func Users(pods []corev1.Pod, claim *corev1.PersistentVolumeClaim) []corev1.Pod 
 	return slices.DeleteFunc(Holders(pods, claim), func(pod corev1.Pod) bool { return inspect.Finished(&pod) })
 }
 
+// Strays returns the pods that wait for a claim on another node than its volume's, and would wait for ever. A scheduler
+// sends them there while it still sees the claim that had the name before.
+func Strays(pods []corev1.Pod, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) []corev1.Pod {
+	home := NodeOf(volume)
+	return slices.DeleteFunc(Users(pods, claim), func(pod corev1.Pod) bool {
+		return home == "" || pod.Spec.NodeName == home || CheckRestart([]corev1.Pod{pod}, claim) != nil
+	})
+}
+
 // CheckRestart says why evicting a claim's pods would be more than a restart.
 func CheckRestart(pods []corev1.Pod, claim *corev1.PersistentVolumeClaim) error {
 	if owner := metav1.GetControllerOf(claim); owner != nil && owner.Kind == "Pod" {

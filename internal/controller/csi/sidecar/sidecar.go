@@ -187,7 +187,8 @@ func (s *sidecars) addReconcilers(ctx context.Context, driver *csiclient.Driver)
 // ask which it is, so another vendor's driver counts as local only in per-node mode. The driver
 // knows its topology before the node has registered.
 func (s *sidecars) home(ctx context.Context, driver *csiclient.Driver) (*locality.Node, error) {
-	if s.NodeName == "" && driver.Name != locality.LocalDriver {
+	// Behind stowagetest the local driver has no topology, and is the only one.
+	if s.NodeName == "" && (driver.Name != locality.LocalDriver || !driver.HasTopology()) {
 		return nil, nil
 	}
 	info, err := driver.NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})
