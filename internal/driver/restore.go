@@ -72,7 +72,9 @@ func (s *service) deleteBackup(ctx context.Context, name, id string) error {
 }
 
 // restoreBackup fills a draft, from the start.
-func (s *service) restoreBackup(ctx context.Context, draft *store.Entry, open *backup.Repository, b backup.Backup, report progressor) error {
+func (s *service) restoreBackup(
+	ctx context.Context, draft *store.Entry, open *backup.Repository, b backup.Backup, report progressor,
+) error {
 	if err := errors.Join(remove.Tree(draft.Image()), remove.Tree(draft.Tree())); err != nil {
 		return err
 	}

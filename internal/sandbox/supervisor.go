@@ -51,7 +51,7 @@ func (s *Sandbox) Supervise(ctx context.Context, programs Programs) (err error) 
 	serving, cancel := context.WithCancel(ctx)
 	stop := func() {
 		cancel()
-		v.fleet.stop()
+		v.stop()
 		v.central.stop()
 	}
 	defer stop()

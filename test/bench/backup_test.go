@@ -134,7 +134,8 @@ func compareBackups(b *testing.B, d backupData) {
 	d.make(b, dir)
 	// As the peers' repositories are, this one is made beforehand, by a backup of an empty volume.
 	must.Value(s.CreateVolume(b.Context(), &csi.CreateVolumeRequest{
-		Name: "empty", VolumeCapabilities: []*csi.VolumeCapability{mountCapability("")}, CapacityRange: &csi.CapacityRange{RequiredBytes: 1},
+		Name: "empty", VolumeCapabilities: []*csi.VolumeCapability{mountCapability("")},
+		CapacityRange: &csi.CapacityRange{RequiredBytes: 1},
 	}))
 	must.Value(s.CreateSnapshot(b.Context(), &csi.CreateSnapshotRequest{
 		Name: "empty", SourceVolumeId: "empty", Parameters: map[string]string{control.RepositoryParameter: "bench"},
@@ -142,11 +143,17 @@ func compareBackups(b *testing.B, d backupData) {
 	all := []*archiver{
 		s.archiver(),
 		filePeer(b, "kopia", []string{"KOPIA_PASSWORD=" + tests3.Password, "KOPIA_CHECK_FOR_UPDATES=false"},
-			[]string{"repository", "create", "s3", "--bucket", tests3.Bucket, "--prefix=kopia/", "--endpoint", server.Endpoint, "--disable-tls"},
+			[]string{
+				"repository", "create", "s3", "--bucket", tests3.Bucket, "--prefix=kopia/",
+				"--endpoint", server.Endpoint, "--disable-tls",
+			},
 			[]string{"snapshot", "create", "--no-auto-maintenance", dir},
 			func(to string) []string { return []string{"restore", dir, to, "--snapshot-time=latest"} }),
 		filePeer(b, "restic",
-			[]string{"RESTIC_PASSWORD=" + tests3.Password, "RESTIC_REPOSITORY=s3:http://" + server.Endpoint + "/" + tests3.Bucket + "/restic"},
+			[]string{
+				"RESTIC_PASSWORD=" + tests3.Password,
+				"RESTIC_REPOSITORY=s3:http://" + server.Endpoint + "/" + tests3.Bucket + "/restic",
+			},
 			[]string{"init"}, []string{"backup", dir},
 			func(to string) []string { return []string{"restore", "latest", "--target", to} }),
 	}

@@ -81,8 +81,9 @@ func TestAPurgedClusterComesBackFromS3(t *testing.T) {
 	load.Kill()
 	database.Stop()
 	describe := func() string {
-		return b.kubectl(t, "get", "pvc", "-A", "-o", `jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name} {.metadata.labels} `+
-			`{.spec.resources} {.spec.storageClassName} {.spec.accessModes} {.spec.volumeMode}{"\n"}{end}`)
+		return b.kubectl(t, "get", "pvc", "-A", "-o",
+			`jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name} {.metadata.labels} `+
+				`{.spec.resources} {.spec.storageClassName} {.spec.accessModes} {.spec.volumeMode}{"\n"}{end}`)
 	}
 	claims := describe()
 

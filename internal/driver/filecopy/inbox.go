@@ -177,6 +177,8 @@ func (d *delivery) finishAs(at place, st unix.Stat_t, step Step) (err error) {
 	return d.finish(at, &st, attributesIn(step.Attributes), attributesAt(at.to, at.name), false)
 }
 
+// A mode has 16 bits on macOS.
+func modeBits[T uint16 | uint32](mode T) uint32        { return uint32(mode) }
 func setMode[T uint16 | uint32](field *T, mode uint32) { *field = T(mode) }
 
 // attributesIn offers values as the attributes of a file that is only read.

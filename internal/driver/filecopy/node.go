@@ -72,7 +72,7 @@ func (n Node) Stamp() (_ string, settled bool) {
 // Finish returns the step that gives a copy the file's owner, mode and times. Attributes has the rest.
 func (n Node) Finish() Step {
 	return Step{
-		Action: Finish, Mode: uint32(n.status.Mode), Owner: n.status.Uid, Group: n.status.Gid,
+		Action: Finish, Mode: modeBits(n.status.Mode), Owner: n.status.Uid, Group: n.status.Gid,
 		Accessed: time.Unix(n.status.Atim.Unix()), Modified: time.Unix(n.status.Mtim.Unix()),
 	}
 }

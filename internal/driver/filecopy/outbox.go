@@ -177,7 +177,7 @@ func (d *dispatch) finish(at place, st *unix.Stat_t, from attributes) error {
 		return failure("read attributes of", at.from, at.name, err)
 	}
 	return d.add(Step{
-		Action: Finish, Path: at.path, Mode: uint32(st.Mode), Owner: st.Uid, Group: st.Gid, Attributes: values,
+		Action: Finish, Path: at.path, Mode: modeBits(st.Mode), Owner: st.Uid, Group: st.Gid, Attributes: values,
 		Accessed: time.Unix(st.Atim.Unix()), Modified: time.Unix(st.Mtim.Unix()),
 	})
 }

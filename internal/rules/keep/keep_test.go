@@ -59,7 +59,9 @@ func TestHowLongAVolumeIsKept(t *testing.T) {
 			change: func(v *volume) { v.Status.LastPhaseTransitionTime = nil }, after: day, kept: never, next: "2030-01-03T00:00:00Z",
 		},
 	} {
-		v := &volume{Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased, LastPhaseTransitionTime: &metav1.Time{Time: released}}}
+		v := &volume{Status: corev1.PersistentVolumeStatus{
+			Phase: corev1.VolumeReleased, LastPhaseTransitionTime: &metav1.Time{Time: released},
+		}}
 		v.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "stowage.local", VolumeAttributes: map[string]string{Parameter: "24h"}}
 		v.Spec.ClaimRef, v.Spec.PersistentVolumeReclaimPolicy = &corev1.ObjectReference{UID: "first"}, corev1.PersistentVolumeReclaimDelete
 		c.change(v)

@@ -91,9 +91,10 @@ func (c *cluster) apply(w Write) bool {
 		if c.guarded && stored.(*corev1.Pod).Status.Phase == corev1.PodRunning {
 			return false
 		}
-		if w.Verb == EvictAtOnce {
+		switch w.Verb {
+		case EvictAtOnce:
 			delete(c.objects, keyOf(stored))
-		} else if w.Verb == Evict {
+		case Evict:
 			c.remove(stored)
 		}
 	default:

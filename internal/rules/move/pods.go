@@ -82,7 +82,7 @@ func checkRestart(pods []corev1.Pod, force bool) error {
 		case owner == nil:
 			return fmt.Errorf("nothing would recreate pod %s: stop it yourself, or add --force", pod.Name)
 		case owner.Kind == "Job":
-			return fmt.Errorf("Job %s would count the eviction of pod %s as a failure: let it end, or add --force",
+			return fmt.Errorf("the Job %s would count the eviction of pod %s as a failure: let it end, or add --force",
 				owner.Name, pod.Name)
 		}
 	}

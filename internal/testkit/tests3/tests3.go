@@ -60,7 +60,8 @@ func Start(tb testing.TB) *Server {
 		"server", "-dir=" + dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=4096",
 		"-volume.max=100", "-volume.minFreeSpace=256MiB", "-volume.preStopSeconds=0", "-filer", "-filer.localSocket=" + dir + "/filer.sock",
 		"-s3", "-s3.ip.bind=127.0.0.1", "-s3.localSocket=" + dir + "/s3.sock", "-s3.port.iceberg=0",
-		"-s3.config=" + file("users.json", []byte(users)), "-s3.cert.file=" + file("tls.crt", chain), "-s3.key.file=" + file("tls.key", key),
+		"-s3.config=" + file("users.json", []byte(users)),
+		"-s3.cert.file=" + file("tls.crt", chain), "-s3.key.file=" + file("tls.key", key),
 	}}
 	flags := []string{
 		"s3.port", "s3.port.https", "s3.port.grpc", "master.port", "master.port.grpc",

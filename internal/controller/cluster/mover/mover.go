@@ -1,5 +1,5 @@
 // Package mover is the central part of moves, imports and standbys. It performs the steps of package rules/move,
-// one claim at a time. The nodes' part is package csi/transferer.
+// one claim at a time. The nodes' part is package csi/transfers.
 package mover
 
 import (
@@ -147,9 +147,10 @@ func (m *mover) write(ctx context.Context, w move.Write) (err error) {
 		err = m.client.Delete(ctx, w.Object, seen)
 	default:
 		var options metav1.DeleteOptions
-		if w.Verb == move.TryEvict {
+		switch w.Verb {
+		case move.TryEvict:
 			options.DryRun = []string{metav1.DryRunAll}
-		} else if w.Verb == move.EvictAtOnce {
+		case move.EvictAtOnce:
 			options.GracePeriodSeconds = new(int64(0))
 		}
 		_, err = evict.Pod(ctx, m.core, w.Object, options)

@@ -24,7 +24,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/provisioner"
 	"github.com/stowage/stowage/internal/controller/csi/resizer"
 	"github.com/stowage/stowage/internal/controller/csi/snapshotter"
-	"github.com/stowage/stowage/internal/controller/csi/transferer"
+	"github.com/stowage/stowage/internal/controller/csi/transfers"
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/provisioning"
@@ -179,7 +179,7 @@ func (s *sidecars) addReconcilers(ctx context.Context, driver *csiclient.Driver)
 		modifier.Setup(ctx, s.mgr, driver, shared),
 		snapshotter.Setup(ctx, s.mgr, driver, shared),
 		local.Setup(ctx, s.mgr, driver),
-		transferer.Setup(ctx, s.mgr, driver),
+		transfers.Setup(ctx, s.mgr, driver),
 	)
 }
 

@@ -1,4 +1,4 @@
-package transferer
+package transfers
 
 import (
 	"context"
@@ -25,7 +25,7 @@ const answerLimit = 10 * time.Second
 type request func(context.Context) (control.Transfer, error)
 
 // ask returns an end's next report. A call that fails leaves the last answer in it, which stays true.
-func (r *transferer) ask(ctx context.Context, last api.End, call move.Call, request request) api.End {
+func (r *reconciler) ask(ctx context.Context, last api.End, call move.Call, request request) api.End {
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
 	self, err := control.Identify.Call(ctx, r.driver.Conn(), struct{}{})
@@ -70,7 +70,7 @@ func failed(last api.End, err error) api.End {
 	return last
 }
 
-func (r *transferer) send(t *api.VolumeTransfer, call move.Call) request {
+func (r *reconciler) send(t *api.VolumeTransfer, call move.Call) request {
 	return func(ctx context.Context) (control.Transfer, error) {
 		if call == move.Discard {
 			return control.Transfer{Phase: control.Done}, r.discard(ctx, t.Spec.Handle)
@@ -84,7 +84,7 @@ func (r *transferer) send(t *api.VolumeTransfer, call move.Call) request {
 }
 
 // discard deletes a stale copy, unless somebody has given it a PV in order to look at it.
-func (r *transferer) discard(ctx context.Context, handle string) error {
+func (r *reconciler) discard(ctx context.Context, handle string) error {
 	var volumes corev1.PersistentVolumeList
 	if err := r.live.List(ctx, &volumes); err != nil {
 		return err
@@ -98,7 +98,7 @@ func (r *transferer) discard(ctx context.Context, handle string) error {
 	return err
 }
 
-func (r *transferer) receive(t *api.VolumeTransfer, call move.Call) request {
+func (r *reconciler) receive(t *api.VolumeTransfer, call move.Call) request {
 	incoming := control.Incoming{
 		Copy: t.Name, Step: control.Step(call), From: t.Status.Source.Key, Claim: claimOf(t),
 		Standby: t.Spec.Purpose != api.ForMove, Base: t.Spec.Base,
@@ -111,7 +111,7 @@ func (r *transferer) receive(t *api.VolumeTransfer, call move.Call) request {
 	}
 }
 
-func (r *transferer) bringIn(t *api.VolumeTransfer, call move.Call, path string) request {
+func (r *reconciler) bringIn(t *api.VolumeTransfer, call move.Call, path string) request {
 	return func(ctx context.Context) (control.Transfer, error) {
 		answer, err := control.Import.Call(ctx, r.driver.Conn(), control.Importing{
 			Copy: t.Name, Step: control.Step(call), Path: path, Claim: claimOf(t),

@@ -1,6 +1,6 @@
-// Package transferer is a node's part of moves, imports and standbys. It makes the calls that a VolumeTransfer asks of
+// Package transfers is a node's part of moves, imports and standbys. It makes the calls that a VolumeTransfer asks of
 // the driver stowage.local, and publishes that driver's key and answers. The central part is package cluster/mover.
-package transferer
+package transfers
 
 import (
 	"context"
@@ -34,7 +34,7 @@ const (
 	workers       = 16
 )
 
-type transferer struct {
+type reconciler struct {
 	node   string
 	driver *csiclient.Driver
 	cache  client.Client
@@ -50,14 +50,14 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver) e
 	if err != nil {
 		return err
 	}
-	r := &transferer{node: info.GetNodeId(), driver: driver, cache: mgr.GetClient(), live: mgr.GetAPIReader()}
+	r := &reconciler{node: info.GetNodeId(), driver: driver, cache: mgr.GetClient(), live: mgr.GetAPIReader()}
 	ours := predicate.NewPredicateFuncs(func(object client.Object) bool {
 		spec := object.(*api.VolumeTransfer).Spec
 		return spec.FromNode == r.node || spec.ToNode == r.node
 	})
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 5*time.Second)
-	return served.When(mgr, "transferer", []client.Object{&api.VolumeTransfer{}}, func(context.Context) error {
-		return builder.ControllerManagedBy(mgr).Named("transferer").
+	return served.When(mgr, "transfers", []client.Object{&api.VolumeTransfer{}}, func(context.Context) error {
+		return builder.ControllerManagedBy(mgr).Named("transfers").
 			WithOptions(controller.Options{RateLimiter: retries, MaxConcurrentReconciles: workers}).
 			For(&api.VolumeTransfer{}, builder.WithPredicates(ours, predicate.Funcs{UpdateFunc: changesACall})).
 			Complete(r)
@@ -73,7 +73,7 @@ func changesACall(e event.UpdateEvent) bool {
 }
 
 // Reconcile reads nothing from a cache, since a call may delete a copy.
-func (r *transferer) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	seen, err := read.Global[api.VolumeTransfer](ctx, r.live, request.Name)
 	if seen == nil {
 		return reconcile.Result{}, err
@@ -121,7 +121,7 @@ func pauseFor(t *api.VolumeTransfer) time.Duration {
 }
 
 // source and target put the driver's answer into t, and report whether there was something to ask.
-func (r *transferer) source(ctx context.Context, t *api.VolumeTransfer) (called bool, _ error) {
+func (r *reconciler) source(ctx context.Context, t *api.VolumeTransfer) (called bool, _ error) {
 	volume, err := read.Global[corev1.PersistentVolume](ctx, r.live, t.Spec.Volume)
 	call := move.SourceCall(t, volume)
 	if err != nil || call == move.NoCall {
@@ -131,7 +131,7 @@ func (r *transferer) source(ctx context.Context, t *api.VolumeTransfer) (called 
 	return true, nil
 }
 
-func (r *transferer) target(ctx context.Context, t *api.VolumeTransfer) (called bool, _ error) {
+func (r *reconciler) target(ctx context.Context, t *api.VolumeTransfer) (called bool, _ error) {
 	call := move.TargetCall(t)
 	request := r.receive(t, call)
 	if t.Spec.Purpose == api.ForImport && call != move.NoCall {
