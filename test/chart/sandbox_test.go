@@ -28,7 +28,7 @@ func TestTheSandboxHasTheChartsRolesAndPolicies(t *testing.T) {
 	var shipped []*unstructured.Unstructured
 	for _, object := range rendered {
 		// These say what users may do, and the sandbox's one user is its administrator.
-		if object.Name == "stowage-restore" || object.Name == "stowage-schedules-view" {
+		if slices.Contains([]string{"stowage-restore", "stowage-move", "stowage-schedules-view"}, object.Name) {
 			continue
 		}
 		groups := []string{"rbac.authorization.k8s.io", "admissionregistration.k8s.io"}
