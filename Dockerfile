@@ -13,7 +13,7 @@ RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -o /stowage \
 # refuse to mount.
 FROM debian:bookworm-slim
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends e2fsprogs xfsprogs \
+ && apt-get install --yes --no-install-recommends ca-certificates e2fsprogs xfsprogs \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /stowage /usr/local/bin/stowage
 COPY LICENSE /usr/share/doc/stowage/LICENSE

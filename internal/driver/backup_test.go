@@ -194,10 +194,11 @@ func TestEachFaultOfARepositoryHasItsOwnMessage(t *testing.T) {
 	write(t, v.target("pod"), random(24*mib))
 	wantCode(t, v.backUp("large"), codes.FailedPrecondition, "the repository is full")
 
-	stranger := newRig(t, driver.ModeLoop)
-	secret := tests3.Secret(t, map[string]string{backup.PasswordSetting: "guess"})
+	stranger, secret := newRig(t, driver.ModeLoop), t.TempDir()
 	stranger.options.Repositories = map[string]driver.Repository{"vault": {URL: repository, SecretDir: secret}}
-	wantCode(t, v.fromBackup(stranger.start(), "small", "restored").create(), codes.PermissionDenied, "the password is wrong")
+	wantCode(t, v.fromBackup(stranger.start(), "small", "restored").create(), codes.Internal, "needs a password")
+	must.Do(t, os.WriteFile(filepath.Join(secret, backup.PasswordSetting), []byte("guess"), 0o600))
+	wantCode(t, v.fromBackup(stranger, "small", "restored").create(), codes.PermissionDenied, "the password is wrong")
 }
 
 func TestBackupsThatWereCalledReadySurviveKillsOfDriversAndServer(t *testing.T) {

@@ -100,8 +100,13 @@ func (r *repository) retire() (closeIt func()) {
 // keepRepositories checks their settings, and starts their upkeep.
 func (s *service) keepRepositories(ctx context.Context, group *errgroup.Group, all map[string]Repository) error {
 	for name, settings := range all {
-		if _, err := backup.Locate(settings.URL, settings.SecretDir); err != nil {
+		_, err := backup.Locate(settings.URL, settings.SecretDir)
+		if err != nil && settings.SecretDir == "" {
 			return fmt.Errorf("backup repository %s: %w", name, err)
+		}
+		if err != nil {
+			// A Secret may come later, and mounts must not wait for it.
+			slog.Error("backups will fail", "repository", name, "error", err)
 		}
 		r := &repository{Repository: settings, work: s.pools.open[0].ScratchRoot()}
 		s.repositories[name] = r

@@ -173,7 +173,8 @@ spec:
         {{- end }}
         {{- if $repository }}
         - name: backup-secret
-          secret: {secretName: {{ .Values.backup.secretName | quote }}, defaultMode: 256}
+          # Without it backups fail, but volumes must still mount.
+          secret: {secretName: {{ .Values.backup.secretName | quote }}, defaultMode: 256, optional: true}
         {{- end }}
         {{- if hasPrefix "/" $repository }}
         - name: backups

@@ -1,15 +1,13 @@
 package mover
 
 import (
-	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/stowage/stowage/internal/api"
+	"github.com/stowage/stowage/internal/controller/kit/scrape"
 	"github.com/stowage/stowage/internal/rules/move"
 )
 
@@ -26,12 +24,7 @@ var (
 func init() { metrics.Registry.MustRegister(standbys) }
 
 // standbyCollector works the ages out at each scrape, so that they go on rising while a node is silent.
-type standbyCollector struct{ cache atomic.Pointer[client.Reader] }
-
-func (c *standbyCollector) follow(ctx context.Context, cache client.Reader) {
-	c.cache.Store(&cache)
-	context.AfterFunc(ctx, func() { c.cache.CompareAndSwap(&cache, nil) })
-}
+type standbyCollector struct{ scrape.Cache }
 
 // Describe implements prometheus.Collector.
 func (*standbyCollector) Describe(out chan<- *prometheus.Desc) {
@@ -41,10 +34,8 @@ func (*standbyCollector) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c *standbyCollector) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
 	var transfers api.VolumeTransferList
-	if cache := c.cache.Load(); cache == nil || (*cache).List(ctx, &transfers, client.UnsafeDisableDeepCopy) != nil {
+	if !c.List(&transfers) {
 		return
 	}
 	for i := range transfers.Items {

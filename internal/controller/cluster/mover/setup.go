@@ -49,7 +49,7 @@ func Setup(mgr manager.Manager) error {
 		if err := index.Add(ctx, mgr, transfersByClaim); err != nil {
 			return err
 		}
-		standbys.follow(ctx, m.Cache)
+		standbys.Follow(ctx, m.Cache)
 		// With one worker, the moves and standbys of a pod's claims see each other's choice of a node.
 		return builder.ControllerManagedBy(mgr).Named("mover").WithOptions(controller.Options{MaxConcurrentReconciles: 1}).
 			For(&api.VolumeMove{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: notProgress})).

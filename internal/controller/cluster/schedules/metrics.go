@@ -1,15 +1,13 @@
 package schedules
 
 import (
-	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/stowage/stowage/internal/api"
+	"github.com/stowage/stowage/internal/controller/kit/scrape"
 	rules "github.com/stowage/stowage/internal/rules/schedule"
 )
 
@@ -26,12 +24,7 @@ var (
 func init() { metrics.Registry.MustRegister(successes) }
 
 // collector reads the schedules at each scrape, so that its figures outlive a restart and go with their schedule.
-type collector struct{ cache atomic.Pointer[client.Reader] }
-
-func (c *collector) follow(ctx context.Context, cache client.Reader) {
-	c.cache.Store(&cache)
-	context.AfterFunc(ctx, func() { c.cache.CompareAndSwap(&cache, nil) })
-}
+type collector struct{ scrape.Cache }
 
 // Describe implements prometheus.Collector.
 func (*collector) Describe(out chan<- *prometheus.Desc) {
@@ -41,10 +34,8 @@ func (*collector) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c *collector) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
 	var all api.SnapshotScheduleList
-	if cache := c.cache.Load(); cache == nil || (*cache).List(ctx, &all, client.UnsafeDisableDeepCopy) != nil {
+	if !c.List(&all) {
 		return
 	}
 	for i := range all.Items {

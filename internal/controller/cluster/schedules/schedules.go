@@ -43,7 +43,7 @@ type reconciler struct {
 func Setup(_ context.Context, mgr manager.Manager) error {
 	return served.When(mgr, name, []client.Object{&api.SnapshotSchedule{}, &snapshotv1.VolumeSnapshot{}}, func(ctx context.Context) error {
 		r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), events: events.Recorder(mgr, name)}
-		successes.follow(ctx, r.client)
+		successes.Follow(ctx, r.client)
 		return builder.ControllerManagedBy(mgr).Named(name).
 			For(&api.SnapshotSchedule{}).
 			Watches(&snapshotv1.VolumeSnapshot{}, handler.EnqueueRequestsFromMapFunc(makerOf)).
