@@ -167,7 +167,7 @@ func tapePage(n int) []byte {
 }
 
 // place strides through all pages, of which there is a power of two.
-func (l tape) place(n int) int64 { return int64(n*389%l.pages) * 4096 }
+func place(n, pages int) int64 { return int64(n*389%pages) * 4096 }
 
 func startTape(t *testing.T, path string, pages int) tape {
 	f := must.Get(os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_SYNC, 0o600))(t)
@@ -178,7 +178,7 @@ func startTape(t *testing.T, path string, pages int) tape {
 		n := 0
 		for ; !stopped.Load(); time.Sleep(time.Millisecond) {
 			n++
-			if _, err := f.WriteAt(tapePage(n), l.place(n)); err != nil {
+			if _, err := f.WriteAt(tapePage(n), place(n, pages)); err != nil {
 				t.Error(err)
 				break
 			}
@@ -205,7 +205,7 @@ func (l tape) last(t *testing.T, path string) (last int) {
 		last = max(last, int(binary.BigEndian.Uint64(page)))
 	}
 	for n := max(1, last-l.pages); n <= last; n++ {
-		copy(want[l.place(n):], tapePage(n))
+		copy(want[place(n, l.pages):], tapePage(n))
 	}
 	if !bytes.Equal(got, want) {
 		t.Fatalf("%s is not as it was after write %d", path, last)
