@@ -53,6 +53,7 @@ type rig struct {
 func newRig(t *testing.T, mode driver.Mode) *rig {
 	t.Helper()
 	if mode == driver.ModeLoop {
+		testenv.SkipIfShort(t, "it makes and mounts filesystems")
 		testenv.RequireRoot(t)
 	}
 	dir, err := os.MkdirTemp("", "stowage-driver-")
