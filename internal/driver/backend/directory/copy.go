@@ -67,14 +67,14 @@ func (b *Backend) copyFiles(ctx context.Context, draft, from *store.Entry, job b
 		return time.Time{}, err
 	}
 	if !canReflink(draft, from) {
-		if err := b.room(source.Bytes - held.Bytes); err != nil {
+		if err := b.store.HasRoom(source.Bytes - held.Bytes); err != nil {
 			return time.Time{}, err
 		}
 	}
 
 	var done int64
 	job.Progress(0, source.Bytes)
-	mirror := filecopy.Mirror{From: from.Tree(), To: draft.Tree(), Room: b.room, Progress: func(bytes int64) {
+	mirror := filecopy.Mirror{From: from.Tree(), To: draft.Tree(), Room: b.store.HasRoom, Progress: func(bytes int64) {
 		done += bytes
 		job.Progress(done, max(done, source.Bytes))
 	}}
@@ -84,10 +84,6 @@ func (b *Backend) copyFiles(ctx context.Context, draft, from *store.Entry, job b
 		return time.Time{}, fmt.Errorf("%w, and a directory cannot be frozen: %w: %s", store.ErrChanged, err, advice)
 	}
 	return instant, err
-}
-
-func (b *Backend) room(bytes int64) error {
-	return b.store.Take(bytes, false, func() error { return nil })
 }
 
 // canReflink tries it with a nameless file beside each tree.
