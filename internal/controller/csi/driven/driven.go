@@ -20,6 +20,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
+	"github.com/stowage/stowage/internal/rules/snapshot"
 )
 
 // Options configures the resizer, the modifier and the snapshotter.
@@ -28,6 +29,8 @@ type Options struct {
 	Home *locality.Node
 	// ExtraCreateMetadata passes the names of a snapshot's API objects to the driver as parameters.
 	ExtraCreateMetadata bool
+	// SnapshotNames and GroupNames make the names that the driver is given.
+	SnapshotNames, GroupNames snapshot.Naming
 	// Workers is how many objects are handled at once. Zero is the manager's default.
 	Workers   int
 	Migration migration.Plugins

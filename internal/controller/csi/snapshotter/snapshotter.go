@@ -161,7 +161,7 @@ func (r *reconciler) createRequest(ctx context.Context, c *content) (*csi.Create
 	}
 	secrets, err := r.Secret(ctx, rules.Secret(c))
 	return &csi.CreateSnapshotRequest{
-		Name: rules.DriverName(c), SourceVolumeId: *c.Spec.Source.VolumeHandle, Parameters: parameters, Secrets: secrets,
+		Name: r.SnapshotNames.Snapshot(c), SourceVolumeId: *c.Spec.Source.VolumeHandle, Parameters: parameters, Secrets: secrets,
 	}, err
 }
 
