@@ -20,9 +20,9 @@ const maxDownload = 1 << 30
 
 // download fetches a program of the official release and checks it against the
 // SHA-256 sum published beside it.
-func (f Finder) download(ctx context.Context, path string) error {
+func (f Finder) download(ctx context.Context, version, path string) error {
 	base := strings.TrimSuffix(f.ReleaseURL, "/")
-	url := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", base, Version, runtime.GOOS, runtime.GOARCH, filepath.Base(path))
+	url := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", base, version, runtime.GOOS, runtime.GOARCH, filepath.Base(path))
 	_, _ = fmt.Fprintf(f.Progress, "Downloading %s\n", url)
 
 	var published strings.Builder

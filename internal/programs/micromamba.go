@@ -12,21 +12,21 @@ import (
 )
 
 // installPackage links path to its program in a conda-forge environment.
-func (f Finder) installPackage(ctx context.Context, micromamba, path string) error {
+func (f Finder) installPackage(ctx context.Context, micromamba, version, path string) error {
 	name := filepath.Base(path)
 	pkg := "kubernetes-server"
 	if name == "kubectl" {
 		pkg = "kubernetes-client"
 	}
-	prefix := filepath.Join(f.Cache, pkg+"-"+Version)
+	prefix := filepath.Join(f.Cache, pkg+"-"+version)
 	complete := filepath.Join(prefix, "complete")
 	if !installed(complete) {
-		_, _ = fmt.Fprintf(f.Progress, "Installing %s %s from conda-forge into %s\n", pkg, Version, f.Cache)
+		_, _ = fmt.Fprintf(f.Progress, "Installing %s %s from conda-forge into %s\n", pkg, version, f.Cache)
 		if err := remove.Tree(prefix); err != nil {
 			return err
 		}
 		create := exec.CommandContext(ctx, micromamba, "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", pkg+"="+Version)
+			"--override-channels", "--channel", "conda-forge", pkg+"="+version)
 		if output, err := create.CombinedOutput(); err != nil {
 			return fmt.Errorf("micromamba: %w: %s", err, bytes.TrimSpace(output))
 		}
