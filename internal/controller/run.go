@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/controller/kit/throttle"
@@ -26,8 +27,8 @@ import (
 	"github.com/stowage/stowage/internal/kube"
 )
 
-// Run runs the chosen controllers until ctx ends, and returns nil then. It returns
-// an error if they cannot start, or if this replica loses its lease.
+// Run runs the chosen controllers until ctx ends, and returns nil then. It waits for an API server that
+// is down. It returns an error if they cannot start, or if this replica loses its lease.
 func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	options, err := options.complete()
 	if err != nil {
@@ -44,15 +45,18 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 }
 
 func run(ctx context.Context, cluster *rest.Config, options Options) error {
-	var lease *lease
-	if options.LeaderElection.Enabled {
-		var err error
-		if lease, err = newLease(ctx, cluster, options); err != nil {
-			return err
-		}
+	metrics, err := metricsServer(cluster, options.MetricsAddress)
+	if err != nil {
+		return err
+	}
+	lease, err := prepare(ctx, cluster, options)
+	if err != nil {
+		return err
+	}
+	if lease != nil {
 		options.CSI.Permit = lease.held
 	}
-	mgr, err := newManager(ctx, cluster, options, lease)
+	mgr, err := newManager(ctx, cluster, options, metrics, lease)
 	if err != nil {
 		return err
 	}
@@ -68,15 +72,13 @@ func run(ctx context.Context, cluster *rest.Config, options Options) error {
 }
 
 // newManager elects no leader if lease is nil.
-func newManager(ctx context.Context, cluster *rest.Config, options Options, lease *lease) (manager.Manager, error) {
+func newManager(
+	ctx context.Context, cluster *rest.Config, options Options, metrics metricsserver.Options, lease *lease,
+) (manager.Manager, error) {
 	paced := rest.CopyConfig(cluster)
 	paced.QPS, paced.RateLimiter = -1, nil
 	if options.QPS > 0 {
 		paced.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(options.QPS, options.Burst)
-	}
-	metrics, err := metricsServer(cluster, options.MetricsAddress)
-	if err != nil {
-		return nil, err
 	}
 	writer := &write.Client{}
 	settings := manager.Options{

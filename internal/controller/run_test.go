@@ -1,10 +1,12 @@
 package controller_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -12,7 +14,9 @@ import (
 
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/testkit/must"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testhost"
 	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
@@ -84,14 +88,51 @@ func TestProbesFollowTheCachesAndMetricsCountObjects(t *testing.T) {
 		"stowage_bind_seconds_bucket")
 }
 
+func TestTheControllerWaitsForAnAPIServerThatIsDown(t *testing.T) {
+	t.Parallel()
+	w := &testworld.World{T: t, Cluster: testcluster.Start(t, testcluster.Options{}), ID: "default"}
+	w.StopAPIServer(t)
+	start := func() (*testenv.Process, string) {
+		address := "127.0.0.1:" + testhost.FreePort(t)
+		p := testenv.Start(t, testenv.Binary(t), "controller", "--kubeconfig="+w.Kubeconfig, "--health-address="+address)
+		awaitPage(t, "http://"+address+"/healthz")
+		if _, err := get("http://" + address + "/readyz"); err == nil || !strings.Contains(err.Error(), "waiting for the API server") {
+			t.Errorf("readiness is %v", err)
+		}
+		return p, address
+	}
+	stopped, _ := start()
+	if err := stopped.Stop(); err != nil {
+		t.Errorf("SIGTERM ended it with %v\n%s", err, stopped.Tail())
+	}
+	_, address := start()
+	w.StartAPIServer(t)
+	awaitPage(t, "http://"+address+"/readyz")
+	w.BindPair("data")
+}
+
+func TestAServerThatIsNotTrustedIsNotWaitedFor(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	defer server.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	err := controller.Run(ctx, &rest.Config{Host: server.URL}, controller.Options{})
+	if err == nil || !strings.Contains(err.Error(), "certificate") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestBadOptionsAreRefusedBeforeAnyRequest(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("it asked for %s", r.URL) }))
+	defer server.Close()
 	for want, options := range map[string]controller.Options{
 		`unknown controller "binder"`: {Controllers: []string{"*", "binder"}},
 		"nothing to run":              {Controllers: []string{"-" + binderOnly, "persistentvolume-binder"}},
 		"cannot be negative":          {SyncPeriod: -1},
 		"metrics address":             {MetricsAddress: "8080"},
 	} {
-		if err := controller.Run(t.Context(), &rest.Config{}, options); err == nil || !strings.Contains(err.Error(), want) {
+		err := controller.Run(t.Context(), &rest.Config{Host: server.URL}, options)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
