@@ -20,6 +20,7 @@ func newControllerCommand() *cobra.Command {
 		options          controller.Options
 		kubeconfig, lock string
 		unmigrated       []string
+		markUnused       bool
 	)
 	cmd := &cobra.Command{
 		Use:   "controller",
@@ -44,6 +45,9 @@ Controllers:
 			}
 			if options.Migration, err = migration.Without(unmigrated...); err != nil {
 				return fmt.Errorf("--disable-csi-migration: %w", err)
+			}
+			if cmd.Flags().Changed("mark-unused-claims") {
+				options.MarkUnusedClaims = &markUnused
 			}
 			cluster, err := kube.Load(kubeconfig, "controller")
 			if err != nil {
@@ -74,6 +78,7 @@ Controllers:
 		"image, with sh and find, that scrubs volumes whose policy is Recycle")
 	flags.BoolVar(&options.DisableForceDetach, "disable-force-detach-on-timeout", false,
 		"never detach a volume that may be mounted, unless its node is tainted out of service")
+	flags.BoolVar(&markUnused, "mark-unused-claims", false, "keep the condition Unused on bound claims (default true from Kubernetes 1.37)")
 
 	flags.StringVar(&options.MetricsAddress, "metrics-address", "",
 		"host:port for /metrics: plain on loopback, else TLS and authorized (default off)")

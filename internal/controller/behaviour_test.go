@@ -70,6 +70,7 @@ func expandMigrated(t *testing.T, w *testworld.World) {
 }
 
 func attributesClass(t *testing.T, w *testworld.World) {
+	w.SkipBefore(t, "1.34")
 	class := &storagev1.VolumeAttributesClass{
 		ObjectMeta: metav1.ObjectMeta{Name: w.ID}, DriverName: "disks.example.com", Parameters: map[string]string{"iops": "1"},
 	}

@@ -54,7 +54,7 @@ func catalog() []entry {
 				return expander.Setup(ctx, mgr, expander.Options{Migration: o.Migration, Drives: o.drives, Workers: o.ExpandWorkers})
 			}},
 		{claimProtectionName, "pvc-protection", func(ctx context.Context, mgr manager.Manager, o Options) error {
-			return protection.SetupClaims(ctx, mgr, protection.Options{BinderAdds: o.runs(binderName)})
+			return protection.SetupClaims(ctx, mgr, protection.Options{BinderAdds: o.runs(binderName), MarkUnused: o.MarkUnusedClaims})
 		}},
 		{volumeProtectionName, "pv-protection", func(ctx context.Context, mgr manager.Manager, o Options) error {
 			return protection.SetupVolumes(ctx, mgr, protection.Options{BinderAdds: o.runs(binderName)})

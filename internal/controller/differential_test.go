@@ -223,7 +223,11 @@ func (now snapshot) outcomes() map[string]client.Object {
 	}
 	for _, claim := range now.claims.Items {
 		uids[claim.UID] = "live"
-		outcomes[claim.Name] = &pvc{ObjectMeta: meta(claim.ObjectMeta), Spec: claim.Spec, Status: claim.Status}
+		status := claim.Status.DeepCopy()
+		for i, c := range status.Conditions {
+			status.Conditions[i] = corev1.PersistentVolumeClaimCondition{Type: c.Type, Status: c.Status, Reason: c.Reason}
+		}
+		outcomes[claim.Name] = &pvc{ObjectMeta: meta(claim.ObjectMeta), Spec: claim.Spec, Status: *status}
 	}
 	for _, volume := range now.volumes.Items {
 		spec := volume.Spec.DeepCopy()

@@ -47,6 +47,8 @@ type Options struct {
 	// DisableForceDetach keeps a disk on a node that is down until the node is
 	// tainted out of service.
 	DisableForceDetach bool
+	// MarkUnusedClaims says whether claims get the condition Unused. Nil follows the cluster's release.
+	MarkUnusedClaims *bool
 
 	LeaderElection LeaderElection
 

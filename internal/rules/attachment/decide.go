@@ -183,15 +183,4 @@ func OutOfService(node *corev1.Node) bool {
 }
 
 // NeedsDisks reports whether a pod is on a node and may be running or about to.
-func NeedsDisks(pod *corev1.Pod) bool {
-	status := &pod.Status
-	switch {
-	case pod.Spec.NodeName == "" || inspect.Finished(pod):
-		return false
-	case pod.DeletionTimestamp == nil:
-		return true
-	default:
-		return slices.ContainsFunc(slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses),
-			func(c corev1.ContainerStatus) bool { return c.State.Terminated == nil && c.State.Waiting == nil })
-	}
-}
+func NeedsDisks(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !inspect.Ended(pod) }

@@ -3,6 +3,8 @@
 package inspect
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
@@ -50,4 +52,12 @@ func WaitsForConsumer(class *storagev1.StorageClass) bool {
 // Finished reports whether a pod's containers have ended for good.
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Ended reports whether a pod has finished, or is being deleted and has no container that may still run.
+func Ended(pod *corev1.Pod) bool {
+	status := &pod.Status
+	return Finished(pod) || pod.DeletionTimestamp != nil &&
+		!slices.ContainsFunc(slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses),
+			func(c corev1.ContainerStatus) bool { return c.State.Terminated == nil && c.State.Waiting == nil })
 }

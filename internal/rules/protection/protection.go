@@ -1,5 +1,5 @@
 // Package protection decides when the finalizers that keep claims, volumes and
-// attributes classes from vanishing while in use are added and removed.
+// attributes classes from vanishing while in use are added and removed, and when a claim is marked Unused.
 package protection
 
 import (
@@ -64,22 +64,20 @@ func ClaimsOf(pod *corev1.Pod) []string {
 // Holds reports whether a pod keeps a claim from being deleted. A pod that has
 // finished still does, until it is deleted itself.
 func Holds(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) bool {
-	if pod.Spec.NodeName == "" || pod.Namespace != claim.Namespace {
-		return false
-	}
-	for i := range pod.Spec.Volumes {
-		switch volume := &pod.Spec.Volumes[i]; {
-		case volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ClaimName == claim.Name:
-			return true
-		case volume.Ephemeral != nil && ephemeral.VolumeClaimName(pod, volume) == claim.Name:
-			// A pod deleted in the foreground waits for the claim that it owns, so
-			// the claim must not wait for the pod once the node has let that go.
-			if !shutDown(pod) && ephemeral.VolumeIsForPod(pod, claim) == nil {
-				return true
-			}
+	// A pod deleted in the foreground waits for the claim that it owns, so
+	// the claim must not wait for the pod once the node has let that go.
+	return pod.Spec.NodeName != "" && names(pod, claim, !shutDown(pod))
+}
+
+// names reports whether a claim is one of a pod's volumes. An ephemeral one counts only if asked for.
+func names(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim, ephemerals bool) bool {
+	return pod.Namespace == claim.Namespace && slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
+		if volume.PersistentVolumeClaim != nil {
+			return volume.PersistentVolumeClaim.ClaimName == claim.Name
 		}
-	}
-	return false
+		return ephemerals && volume.Ephemeral != nil &&
+			ephemeral.VolumeClaimName(pod, &volume) == claim.Name && ephemeral.VolumeIsForPod(pod, claim) == nil
+	})
 }
 
 func shutDown(pod *corev1.Pod) bool {

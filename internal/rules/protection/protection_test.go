@@ -9,7 +9,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/protection"
 )
 
-func TestWhichPodsHoldAClaim(t *testing.T) {
+func TestWhichPodsHoldAClaimAndWhichUseIt(t *testing.T) {
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "pod-data",
 		OwnerReferences: []metav1.OwnerReference{{UID: "owner", Controller: new(true)}}}}
 	ephemeral := func(p *corev1.Pod) {
@@ -17,19 +17,22 @@ func TestWhichPodsHoldAClaim(t *testing.T) {
 	}
 	deleted := func(p *corev1.Pod, grace int64) {
 		p.DeletionTimestamp, p.DeletionGracePeriodSeconds = &metav1.Time{}, &grace
+		if grace > 0 {
+			p.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+		}
 	}
 	for name, tc := range map[string]struct {
-		edit func(*corev1.Pod)
-		want bool
+		edit        func(*corev1.Pod)
+		holds, uses bool
 	}{
-		"a scheduled pod":                   {func(*corev1.Pod) {}, true},
-		"one that has finished":             {func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }, true},
-		"one that is not scheduled":         {func(p *corev1.Pod) { p.Spec.NodeName = "" }, false},
-		"one in another namespace":          {func(p *corev1.Pod) { p.Namespace = "other" }, false},
-		"the owner of an ephemeral claim":   {ephemeral, true},
-		"a namesake of the owner":           {func(p *corev1.Pod) { ephemeral(p); p.UID = "other" }, false},
-		"the owner while it stops":          {func(p *corev1.Pod) { ephemeral(p); deleted(p, 30) }, true},
-		"the owner once the node let it go": {func(p *corev1.Pod) { ephemeral(p); deleted(p, 0) }, false},
+		"a scheduled pod":                   {func(*corev1.Pod) {}, true, true},
+		"one that has finished":             {func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }, true, false},
+		"one that is not scheduled":         {func(p *corev1.Pod) { p.Spec.NodeName = "" }, false, true},
+		"one in another namespace":          {func(p *corev1.Pod) { p.Namespace = "other" }, false, false},
+		"the owner of an ephemeral claim":   {ephemeral, true, true},
+		"a namesake of the owner":           {func(p *corev1.Pod) { ephemeral(p); p.UID = "other" }, false, false},
+		"the owner while it stops":          {func(p *corev1.Pod) { ephemeral(p); deleted(p, 30) }, true, true},
+		"the owner once the node let it go": {func(p *corev1.Pod) { ephemeral(p); deleted(p, 0) }, false, false},
 	} {
 		pod := &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "pod", UID: "owner"},
@@ -39,8 +42,8 @@ func TestWhichPodsHoldAClaim(t *testing.T) {
 				}}}},
 		}
 		tc.edit(pod)
-		if got := protection.Holds(pod, claim); got != tc.want {
-			t.Errorf("%s: holds is %t", name, got)
+		if holds, uses := protection.Holds(pod, claim), protection.Uses(pod, claim); holds != tc.holds || uses != tc.uses {
+			t.Errorf("%s: holds is %t, and uses is %t", name, holds, uses)
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -206,4 +207,19 @@ func (c *Cluster) StartControllerManager(tb testing.TB, args ...string) *testenv
 func (c *Cluster) StartScheduler(tb testing.TB, args ...string) *testenv.Process {
 	tb.Helper()
 	return testenv.Start(tb, testenv.Program(tb, "kube-scheduler"), append(localcluster.ClientArgs(c.Kubeconfig), args...)...)
+}
+
+// Since reports whether the API server is of a release, such as 1.34, or a later one.
+func (c *Cluster) Since(tb testing.TB, release string) bool {
+	tb.Helper()
+	info := must.Get(c.Clientset.Discovery().ServerVersion())(tb)
+	return version.MustParseGeneric(info.GitVersion).AtLeast(version.MustParseGeneric(release))
+}
+
+// SkipBefore skips a test of something that Kubernetes gained in a release.
+func (c *Cluster) SkipBefore(tb testing.TB, release string) {
+	tb.Helper()
+	if !c.Since(tb, release) {
+		tb.Skip("needs Kubernetes " + release)
+	}
 }

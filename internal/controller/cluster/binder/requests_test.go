@@ -41,7 +41,7 @@ func TestABindIsFourWritesOfTheCheapestSafeKind(t *testing.T) {
 					writes[request.Method]++
 				}
 				return false
-			}), controller.Options{})
+			}), controller.Options{MarkUnusedClaims: new(false)})
 			awaitBound(w, pairs)
 			stop()
 			mu.Lock()

@@ -3,7 +3,6 @@ package protection
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/pager"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/stowage/stowage/internal/controller/kit/index"
+	"github.com/stowage/stowage/internal/controller/kit/served"
 	"github.com/stowage/stowage/internal/rules/protection"
 )
 
@@ -29,15 +28,8 @@ var (
 )
 
 // SetupAttributesClasses keeps a deleted VolumeAttributesClass for as long as a
-// claim or a volume names it.
+// claim or a volume names it. Kubernetes 1.33 has no such kind until it is upgraded.
 func SetupAttributesClasses(ctx context.Context, mgr manager.Manager) error {
-	_, err := mgr.GetRESTMapper().RESTMapping(schema.GroupKind{Group: storagev1.GroupName, Kind: "VolumeAttributesClass"}, "v1")
-	if meta.IsNoMatchError(err) {
-		slog.Info("not protecting attributes classes: the API server does not serve them in storage.k8s.io/v1")
-		return nil
-	} else if err != nil {
-		return err
-	}
 	if err := index.Add(ctx, mgr, claimsByAttributes, volumesByAttributes); err != nil {
 		return err
 	}
@@ -51,10 +43,13 @@ func SetupAttributesClasses(ctx context.Context, mgr manager.Manager) error {
 		}
 		return requests
 	})
-	return g.builder(mgr, "attributes-class-protection", &storagev1.VolumeAttributesClass{}).
-		Watches(&corev1.PersistentVolumeClaim{}, named).
-		Watches(&corev1.PersistentVolume{}, named).
-		Complete(reconcile.AsReconciler(mgr.GetClient(), g))
+	const name = "attributes-class-protection"
+	return served.When(mgr, name, []client.Object{&storagev1.VolumeAttributesClass{}}, func(context.Context) error {
+		return g.builder(mgr, name, &storagev1.VolumeAttributesClass{}).
+			Watches(&corev1.PersistentVolumeClaim{}, named).
+			Watches(&corev1.PersistentVolume{}, named).
+			Complete(reconcile.AsReconciler(mgr.GetClient(), g))
+	})
 }
 
 func attributesClassesOf(user runtime.Object) []string {

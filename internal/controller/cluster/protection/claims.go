@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/singleflight"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -19,15 +18,22 @@ import (
 	"github.com/stowage/stowage/internal/rules/protection"
 )
 
-// SetupClaims keeps a deleted claim for as long as a scheduled pod uses it.
+// SetupClaims keeps a deleted claim for as long as a scheduled pod uses it, and keeps the condition Unused of the others.
 func SetupClaims(ctx context.Context, mgr manager.Manager, options Options) error {
 	if err := index.Add(ctx, mgr, index.PodsByClaim); err != nil {
 		return err
 	}
 	users := &claimUsers{cached: mgr.GetClient(), live: mgr.GetAPIReader()}
-	g := guard[*corev1.PersistentVolumeClaim]{mgr.GetClient(), protection.ClaimFinalizer, options, users.any}
+	if err := setupUnused(mgr, users, options.MarkUnused); err != nil {
+		return err
+	}
+	g := guard[*corev1.PersistentVolumeClaim]{mgr.GetClient(), protection.ClaimFinalizer, options,
+		func(ctx context.Context, claim *corev1.PersistentVolumeClaim) (bool, error) {
+			return users.any(ctx, claim, protection.Holds)
+		}}
+	deleted := func(claim *corev1.PersistentVolumeClaim) bool { return claim.DeletionTimestamp != nil }
 	return g.builder(mgr, "claim-protection", &corev1.PersistentVolumeClaim{}).
-		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(users.deletedClaimsOf)).
+		Watches(&corev1.Pod{}, users.claimsOfPod(deleted)).
 		Complete(reconcile.AsReconciler(mgr.GetClient(), g))
 }
 
@@ -39,28 +45,37 @@ type claimUsers struct {
 	clock atomic.Uint64
 }
 
-func (u *claimUsers) any(ctx context.Context, claim *corev1.PersistentVolumeClaim) (bool, error) {
-	holds := func(pod corev1.Pod) bool { return protection.Holds(&pod, claim) }
+// usage is one of the ways in which a pod may use a claim.
+type usage func(*corev1.Pod, *corev1.PersistentVolumeClaim) bool
+
+func (uses usage) among(pods []corev1.Pod, claim *corev1.PersistentVolumeClaim) bool {
+	return slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return uses(&pod, claim) })
+}
+
+func (u *claimUsers) anyCached(ctx context.Context, claim *corev1.PersistentVolumeClaim, uses usage) (bool, error) {
 	var cached corev1.PodList
-	if err := u.cached.List(ctx, &cached, client.InNamespace(claim.Namespace), index.PodsByClaim.Is(claim.Name)); err != nil {
-		return false, err
+	err := u.cached.List(ctx, &cached, client.InNamespace(claim.Namespace), index.PodsByClaim.Is(claim.Name))
+	return uses.among(cached.Items, claim), err
+}
+
+// any says no only on the word of the API server.
+func (u *claimUsers) any(ctx context.Context, claim *corev1.PersistentVolumeClaim, uses usage) (bool, error) {
+	if used, err := u.anyCached(ctx, claim, uses); used || err != nil {
+		return used, err
 	}
-	if slices.ContainsFunc(cached.Items, holds) {
-		return true, nil
-	}
-	pods, err := u.scheduledPods(ctx, claim.Namespace)
+	pods, err := u.livePods(ctx, claim.Namespace)
 	if err != nil {
 		return false, fmt.Errorf("list the pods that may use the claim: %w", err)
 	}
-	if slices.ContainsFunc(pods, holds) {
+	if uses.among(pods, claim) {
 		return true, errCacheBehind
 	}
 	return false, nil
 }
 
-// scheduledPods lists from the API server. Claims that are deleted together share
+// livePods lists from the API server. Claims that ask together share
 // a list, but never one that began before they asked.
-func (u *claimUsers) scheduledPods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
+func (u *claimUsers) livePods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
 	type answer struct {
 		began uint64
 		pods  corev1.PodList
@@ -68,8 +83,7 @@ func (u *claimUsers) scheduledPods(ctx context.Context, namespace string) ([]cor
 	for asked := u.clock.Add(1); ; {
 		result, err, _ := u.lists.Do(namespace, func() (any, error) {
 			a := &answer{began: u.clock.Add(1)}
-			return a, u.live.List(ctx, &a.pods, client.InNamespace(namespace),
-				client.MatchingFieldsSelector{Selector: fields.OneTermNotEqualSelector("spec.nodeName", "")})
+			return a, u.live.List(ctx, &a.pods, client.InNamespace(namespace))
 		})
 		if a := result.(*answer); err != nil || a.began > asked {
 			return a.pods.Items, err
@@ -77,14 +91,16 @@ func (u *claimUsers) scheduledPods(ctx context.Context, namespace string) ([]cor
 	}
 }
 
-func (u *claimUsers) deletedClaimsOf(ctx context.Context, pod client.Object) []reconcile.Request {
-	var requests []reconcile.Request
-	for _, name := range protection.ClaimsOf(pod.(*corev1.Pod)) {
-		key := types.NamespacedName{Namespace: pod.GetNamespace(), Name: name}
-		var claim corev1.PersistentVolumeClaim
-		if u.cached.Get(ctx, key, &claim, client.UnsafeDisableDeepCopy) == nil && claim.DeletionTimestamp != nil {
-			requests = append(requests, reconcile.Request{NamespacedName: key})
+// claimsOfPod wakes those of a pod's claims that matter.
+func (u *claimUsers) claimsOfPod(matters func(*corev1.PersistentVolumeClaim) bool) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, pod client.Object) (requests []reconcile.Request) {
+		for _, name := range protection.ClaimsOf(pod.(*corev1.Pod)) {
+			key := types.NamespacedName{Namespace: pod.GetNamespace(), Name: name}
+			var claim corev1.PersistentVolumeClaim
+			if u.cached.Get(ctx, key, &claim, client.UnsafeDisableDeepCopy) == nil && matters(&claim) {
+				requests = append(requests, reconcile.Request{NamespacedName: key})
+			}
 		}
-	}
-	return requests
+		return requests
+	})
 }

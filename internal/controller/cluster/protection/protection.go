@@ -32,6 +32,8 @@ type Options struct {
 	// BinderAdds leaves the adding of the finalizer to the binder in this process,
 	// which can do it inside a write of its own and without a conflict.
 	BinderAdds bool
+	// MarkUnused says whether claims get the condition Unused. Nil follows the cluster's release.
+	MarkUnused *bool
 }
 
 // guard reconciles one finalizer on one kind of object.
