@@ -11,6 +11,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/stowage/stowage/internal/explain"
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/terminal"
 )
@@ -63,22 +64,22 @@ something is, and 2 on an error.`,
 				query.KubectlFlags = append(query.KubectlFlags, "--"+name+"="+flag.Value.String())
 			}
 		}
-		var report *explain.Report
+		var found *report.Report
 		if len(files) > 0 {
-			report, err = explainFiles(cmd, files, *kubectl.Namespace, query)
+			found, err = explainFiles(cmd, files, *kubectl.Namespace, query)
 		} else {
-			report, err = explainCluster(cmd, kubectl, query)
+			found, err = explainCluster(cmd, kubectl, query)
 		}
 		if err != nil {
 			return err
 		}
 		out := cmd.OutOrStdout()
 		if format.value == "json" {
-			err = terminal.JSON(out, report)
+			err = terminal.JSON(out, found)
 		} else {
-			err = report.Render(out, reportStyle(out))
+			err = found.Render(out, reportStyle(out))
 		}
-		if err == nil && len(report.Findings) > 0 {
+		if err == nil && len(found.Findings) > 0 {
 			return errFinding
 		}
 		return err
@@ -86,7 +87,7 @@ something is, and 2 on an error.`,
 	return cmd
 }
 
-func explainFiles(cmd *cobra.Command, files []string, namespace string, query explain.Query) (*explain.Report, error) {
+func explainFiles(cmd *cobra.Command, files []string, namespace string, query explain.Query) (*report.Report, error) {
 	objects, err := manifest.Read(files, cmd.InOrStdin())
 	if err != nil {
 		return nil, err
@@ -96,7 +97,7 @@ func explainFiles(cmd *cobra.Command, files []string, namespace string, query ex
 	return explain.Files(objects, query)
 }
 
-func explainCluster(cmd *cobra.Command, kubectl *genericclioptions.ConfigFlags, query explain.Query) (*explain.Report, error) {
+func explainCluster(cmd *cobra.Command, kubectl *genericclioptions.ConfigFlags, query explain.Query) (*report.Report, error) {
 	if query.AllNamespaces && query.Target.Name != "" {
 		return nil, errors.New("an object cannot be found by name across all namespaces; drop -A, and use -n")
 	}
@@ -108,7 +109,7 @@ func explainCluster(cmd *cobra.Command, kubectl *genericclioptions.ConfigFlags, 
 	return explain.Cluster(cmd.Context(), config, query)
 }
 
-func reportStyle(w io.Writer) explain.Style {
+func reportStyle(w io.Writer) report.Style {
 	const widestProse = 110 // Longer lines are hard to read.
-	return explain.Style{Color: wantsColor(w), Width: min(terminalWidth(w), widestProse)}
+	return report.Style{Color: wantsColor(w), Width: min(terminalWidth(w), widestProse)}
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stowage/stowage/internal/controller"
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
@@ -29,7 +30,7 @@ func TestCauses(t *testing.T) {
 	s := scene{t, cluster, cluster.Namespace(t), home, met}
 
 	s.create(volume("@", ""), claim("data", ""))
-	s.apply(s.expect("", WaitsForBinder, "Volume @ fits"), "is running")
+	s.apply(s.expect("", report.WaitsForBinder, "Volume @ fits"), "is running")
 	cluster.StartControllerManager(t, "--pvclaimbinder-sync-period=1s", "--kube-api-qps=1000", "--kube-api-burst=1000",
 		"--controllers=persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,attachdetach,resourcequota,"+
 			"statefulset,deployment,replicaset,daemonset,job,garbagecollector")
@@ -61,7 +62,7 @@ func TestCauses(t *testing.T) {
 	must.Do(s, group.Wait())
 
 	whole := int(played.Load()) == len(stories)+1
-	for cause := range titles {
+	for cause := range report.Titles {
 		if _, ok := met.Load(cause); !ok && whole {
 			t.Errorf("no story brings about %s", cause)
 		}
@@ -72,23 +73,23 @@ func defaultClassStory(s scene) {
 	s.driver(faultdriver.Options{}, "")
 	s.node("a", "csi.@")
 	s.create(claim("first", "storageClassName: null"))
-	s.apply(s.expect("pvc/first", NoClass, "there is no default class"), "give the claim")
+	s.apply(s.expect("pvc/first", report.NoClass, "there is no default class"), "give the claim")
 	s.bound("first")
 
 	s.create(claim("second", "storageClassName: null"))
-	s.apply(s.expect("pvc/second", NoClass), "the default for the whole cluster")
+	s.apply(s.expect("pvc/second", report.NoClass), "the default for the whole cluster")
 	s.bound("second")
 
 	s.create(claim("data", "storageClassName: ''"))
-	s.cure(s.expect("pvc/data", EmptyClass, "leaving it unset asks for the default"), `storageClassName "@"`)
+	s.cure(s.expect("pvc/data", report.EmptyClass, "leaving it unset asks for the default"), `storageClassName "@"`)
 
 	s.create(volume("@", "storageClassName: ''"), claim("named", "storageClassName: null, volumeName: '@'"))
-	s.apply(s.expect("pvc/named", VolumeMismatch, `only "" means no class`), `storageClassName ""`)
+	s.apply(s.expect("pvc/named", report.VolumeMismatch, `only "" means no class`), `storageClassName ""`)
 	s.bound("named")
 
 	s.create(class("@-idle", "idle.@", ""), claim("moved", "storageClassName: '@-idle'"))
 	s.await("pvc/moved", "idle.@", "metadata", "annotations", "volume.kubernetes.io/storage-provisioner")
-	s.apply(s.expect("pvc/moved", ProvisionerAbsent), `storageClassName "@"`)
+	s.apply(s.expect("pvc/moved", report.ProvisionerAbsent), `storageClassName "@"`)
 	s.bound("moved")
 	s.clear("")
 

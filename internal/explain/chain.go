@@ -4,118 +4,79 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/pick"
+	"github.com/stowage/stowage/internal/explain/remedy"
+	"github.com/stowage/stowage/internal/explain/report"
+	"github.com/stowage/stowage/internal/explain/world"
 	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/attachment"
-	"github.com/stowage/stowage/internal/rules/binding"
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/keep"
 )
 
-// focus is the objects along one chain. Any of them can be absent.
-type focus struct {
-	pod       *corev1.Pod
-	claimName string
-	claim     *corev1.PersistentVolumeClaim
-	volume    *corev1.PersistentVolume
-	broken    Role
-	// extra is a StatefulSet or a snapshot, which is then the broken link.
-	extra *Link
-}
-
-// around returns the chain through a claim, which may be nil.
-func (w *world) around(claim *corev1.PersistentVolumeClaim) focus {
-	if claim == nil {
-		return focus{}
-	}
-	at := focus{claimName: claim.Name, claim: claim, volume: w.volumes[claim.Spec.VolumeName]}
-	if users := w.users[binding.KeyOf(claim)]; len(users) > 0 {
-		at.pod = cmp.Or(first(users, func(pod *corev1.Pod) bool { return !inspect.Finished(pod) }), users[0])
-	}
-	return at
-}
-
-func (w *world) aroundVolume(volume *corev1.PersistentVolume) (at focus) {
-	if ref := volume.Spec.ClaimRef; ref != nil {
-		if claim := w.claim(ref.Namespace, ref.Name); claim != nil && storagehelpers.IsVolumeBoundToClaim(volume, claim) {
-			at = w.around(claim)
-		}
-		at.claimName = ref.Name
-	}
-	at.volume = volume
-	return at
-}
-
-func (w *world) chain(at focus) Chain {
+func chainOf(w *world.World, at report.Focus) report.Chain {
 	node := ""
-	if at.pod != nil {
-		node = at.pod.Spec.NodeName
+	if at.Pod != nil {
+		node = at.Pod.Spec.NodeName
 	}
-	if node == "" && at.claim != nil && at.volume == nil {
-		node = at.claim.Annotations[storagehelpers.AnnSelectedNode]
+	if node == "" && at.Claim != nil && at.Volume == nil {
+		node = at.Claim.Annotations[storagehelpers.AnnSelectedNode]
 	}
-	chain := Chain{
-		w.podLink(at.pod), w.claimLink(at), w.classLink(at), w.volumeLink(at),
-		w.attachmentLink(at.volume, node), w.nodeLink(node),
+	chain := report.Chain{
+		podLink(w, at.Pod), claimLink(w, at), classLink(w, at), volumeLink(w, at),
+		attachmentLink(w, at.Volume, node), nodeLink(w, node),
 	}
-	if at.extra != nil && at.extra.Role == roleStatefulSet {
-		chain = slices.Insert(chain, 0, *at.extra)
-	} else if at.extra != nil {
-		chain = slices.Insert(chain, 2, *at.extra)
+	if at.Extra != nil && at.Extra.Role == report.RoleStatefulSet {
+		chain = slices.Insert(chain, 0, *at.Extra)
+	} else if at.Extra != nil {
+		chain = slices.Insert(chain, 2, *at.Extra)
 	}
 	for i := range chain {
-		chain[i].Broken = chain[i].Role == at.broken
+		chain[i].Broken = chain[i].Role == at.Broken
 	}
 	return chain
 }
 
-// absent describes an object that was not among those read.
-func (w *world) absent(kind, ifSeen string) string {
-	if _, hidden := w.unseen[kind]; hidden {
-		return "not seen"
-	}
-	return ifSeen
-}
-
-func (w *world) podLink(pod *corev1.Pod) Link {
+func podLink(w *world.World, pod *corev1.Pod) report.Link {
 	if pod == nil {
-		return Link{Role: rolePod, State: w.absent(kindPod, "none")}
+		return report.Link{Role: report.RolePod, State: w.Absent(input.KindPod, "none")}
 	}
 	state := string(pod.Status.Phase)
 	switch {
-	case draft(pod):
+	case input.Draft(pod):
 		state = "not applied yet"
 	case pod.DeletionTimestamp != nil:
 		state = "Terminating"
 	case pod.Spec.NodeName == "":
 		state += ", not scheduled"
 	}
-	return Link{Role: rolePod, Name: pod.Name, State: state}
+	return report.Link{Role: report.RolePod, Name: pod.Name, State: state}
 }
 
-func (w *world) claimLink(at focus) Link {
-	link, claim := Link{Role: roleClaim, Name: at.claimName}, at.claim
+func claimLink(w *world.World, at report.Focus) report.Link {
+	link, claim := report.Link{Role: report.RoleClaim, Name: at.ClaimName}, at.Claim
 	switch {
-	case at.claimName == "":
+	case at.ClaimName == "":
 		link.State = "none"
-	case claim == nil && at.volume != nil && at.volume.Spec.ClaimRef.UID != "":
-		link.State = w.absent(kindClaim, "gone")
+	case claim == nil && at.Volume != nil && at.Volume.Spec.ClaimRef.UID != "":
+		link.State = w.Absent(input.KindClaim, "gone")
 	case claim == nil:
-		link.State = w.absent(kindClaim, "does not exist")
+		link.State = w.Absent(input.KindClaim, "does not exist")
 	default:
 		phase := string(claim.Status.Phase)
 		if claim.DeletionTimestamp != nil {
 			phase = "Terminating"
-		} else if draft(claim) {
+		} else if input.Draft(claim) {
 			phase = "not applied yet"
 		}
 		request, have := claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage()
-		link.State = fmt.Sprintf("%s, asks for %s %s", phase, request, shape(claim.Spec.AccessModes, claim.Spec.VolumeMode))
+		link.State = fmt.Sprintf("%s, asks for %s %s", phase, request, world.Shape(claim.Spec.AccessModes, claim.Spec.VolumeMode))
 		if !have.IsZero() && amount.Compare(*have, *request) < 0 {
 			link.State += ", has " + have.String()
 		}
@@ -123,102 +84,87 @@ func (w *world) claimLink(at focus) Link {
 	return link
 }
 
-func (w *world) classLink(at focus) Link {
-	link := Link{Role: roleClass, State: "none"}
-	if at.claim != nil {
-		link.Name = storagehelpers.GetPersistentVolumeClaimClass(at.claim)
-		if !storagehelpers.PersistentVolumeClaimHasClass(at.claim) {
+func classLink(w *world.World, at report.Focus) report.Link {
+	link := report.Link{Role: report.RoleClass, State: "none"}
+	if at.Claim != nil {
+		link.Name = storagehelpers.GetPersistentVolumeClaimClass(at.Claim)
+		if !storagehelpers.PersistentVolumeClaimHasClass(at.Claim) {
 			link.State = "not set"
 		} else {
 			link.State = `set to ""`
 		}
-	} else if at.volume != nil {
-		link.Name = storagehelpers.GetPersistentVolumeClass(at.volume)
+	} else if at.Volume != nil {
+		link.Name = storagehelpers.GetPersistentVolumeClass(at.Volume)
 	}
-	switch class := w.classes[link.Name]; {
+	switch class := w.Classes[link.Name]; {
 	case inspect.WaitsForConsumer(class):
 		link.State = class.Provisioner + ", WaitForFirstConsumer"
 	case class != nil:
 		link.State = class.Provisioner
-	case link.Name != "" && at.broken == roleClass:
-		link.State = w.absent(kindClass, "does not exist")
+	case link.Name != "" && at.Broken == report.RoleClass:
+		link.State = w.Absent(input.KindClass, "does not exist")
 	case link.Name != "":
-		link.State = w.absent(kindClass, "a name only, with no StorageClass")
+		link.State = w.Absent(input.KindClass, "a name only, with no StorageClass")
 	}
 	return link
 }
 
-func (w *world) volumeLink(at focus) Link {
-	switch volume := at.volume; {
+func volumeLink(w *world.World, at report.Focus) report.Link {
+	switch volume := at.Volume; {
 	case volume != nil:
 		phase := string(volume.Status.Phase)
 		if volume.DeletionTimestamp != nil {
 			phase = "Terminating"
-		} else if draft(volume) {
+		} else if input.Draft(volume) {
 			phase = "not applied yet"
 		}
 		spec := &volume.Spec
 		state := fmt.Sprintf("%s, %s %s, %s",
-			phase, spec.Capacity.Storage(), shape(spec.AccessModes, spec.VolumeMode), spec.PersistentVolumeReclaimPolicy)
-		if kept(volume) {
-			state += fmt.Sprintf(", kept %s for: %s", keep.Of(volume).Phrase(), w.restore(volume).Command)
+			phase, spec.Capacity.Storage(), world.Shape(spec.AccessModes, spec.VolumeMode), spec.PersistentVolumeReclaimPolicy)
+		if world.Kept(volume) {
+			state += fmt.Sprintf(", kept %s for: %s", keep.Of(volume).Phrase(), remedy.Restore(w, volume).Command)
 		}
-		return Link{Role: roleVolume, Name: volume.Name, State: state}
-	case at.claim != nil && at.claim.Spec.VolumeName != "":
-		return Link{Role: roleVolume, Name: at.claim.Spec.VolumeName, State: w.absent(kindVolume, "does not exist")}
+		return report.Link{Role: report.RoleVolume, Name: volume.Name, State: state}
+	case at.Claim != nil && at.Claim.Spec.VolumeName != "":
+		return report.Link{Role: report.RoleVolume, Name: at.Claim.Spec.VolumeName, State: w.Absent(input.KindVolume, "does not exist")}
 	default:
-		return Link{Role: roleVolume, State: "none"}
+		return report.Link{Role: report.RoleVolume, State: "none"}
 	}
 }
 
-func (w *world) attachmentLink(volume *corev1.PersistentVolume, node string) Link {
+func attachmentLink(w *world.World, volume *corev1.PersistentVolume, node string) report.Link {
 	if volume == nil {
-		return Link{Role: roleAttachment, State: "none"}
+		return report.Link{Role: report.RoleAttachment, State: "none"}
 	}
-	all := w.attachments[volume.Name]
+	all := w.Attachments[volume.Name]
 	if len(all) == 0 {
-		_, hidden := w.unseen[kindDriver]
-		if driverOf(volume) == "" || !hidden && !w.attaches(driverOf(volume)) {
-			return Link{Role: roleAttachment, State: "not needed"}
+		_, hidden := w.Unseen[input.KindDriver]
+		if world.DriverOf(volume) == "" || !hidden && !w.Attaches(world.DriverOf(volume)) {
+			return report.Link{Role: report.RoleAttachment, State: "not needed"}
 		}
-		return Link{Role: roleAttachment, State: w.absent(kindAttachment, "none")}
+		return report.Link{Role: report.RoleAttachment, State: w.Absent(input.KindAttachment, "none")}
 	}
-	shown := cmp.Or(first(all, func(a *storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node }), all[0])
+	shown := cmp.Or(pick.First(all, func(a *storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node }), all[0])
 	state := "attaching to "
 	if shown.DeletionTimestamp != nil {
 		state = "detaching from "
 	} else if shown.Status.Attached {
 		state = "attached to "
 	}
-	return Link{Role: roleAttachment, Name: shown.Name, State: state + shown.Spec.NodeName}
+	return report.Link{Role: report.RoleAttachment, Name: shown.Name, State: state + shown.Spec.NodeName}
 }
 
-func (w *world) nodeLink(name string) Link {
-	link := Link{Role: roleNode, Name: name}
-	switch node := w.nodes[name]; {
+func nodeLink(w *world.World, name string) report.Link {
+	link := report.Link{Role: report.RoleNode, Name: name}
+	switch node := w.Nodes[name]; {
 	case name == "":
 		link.State = "none"
 	case node == nil:
-		link.State = w.absent(kindNode, "does not exist")
+		link.State = w.Absent(input.KindNode, "does not exist")
 	case attachment.Healthy(node):
 		link.State = "Ready"
 	default:
 		link.State = "NotReady"
 	}
 	return link
-}
-
-func shape(modes []corev1.PersistentVolumeAccessMode, mode *corev1.PersistentVolumeMode) string {
-	var words []string
-	for _, mode := range modes {
-		words = append(words, string(mode))
-	}
-	if isBlock(mode) {
-		return strings.Join(words, "+") + " Block"
-	}
-	return strings.Join(words, "+")
-}
-
-func isBlock(mode *corev1.PersistentVolumeMode) bool {
-	return inspect.VolumeMode(mode) == corev1.PersistentVolumeBlock
 }

@@ -17,12 +17,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
-var manyClaims = flag.Int("claims", 2*pageSize+1, "how many claims to count requests for")
+var manyClaims = flag.Int("claims", 2*input.PageSize+1, "how many claims to count requests for")
 
 func TestOnlyListsAndInPages(t *testing.T) {
 	cluster := testcluster.Shared(t)
@@ -57,12 +59,12 @@ func TestOnlyListsAndInPages(t *testing.T) {
 		})
 	}
 	must.Do(s, group.Wait())
-	report, err := Cluster(t.Context(), counted, s.query(""))
+	result, err := Cluster(t.Context(), counted, s.query(""))
 	must.Do(s, err)
-	if got, want := int(requests.Load()), forNone+(*manyClaims-1)/pageSize; got != want || len(report.Findings) != *manyClaims {
-		t.Errorf("%d requests and %d findings, want %d and %d", got, len(report.Findings), want, *manyClaims)
+	if got, want := int(requests.Load()), forNone+(*manyClaims-1)/input.PageSize; got != want || len(result.Findings) != *manyClaims {
+		t.Errorf("%d requests and %d findings, want %d and %d", got, len(result.Findings), want, *manyClaims)
 	}
-	if lines := strings.Count(text(report), "\n"); lines > 120 {
+	if lines := strings.Count(text(result), "\n"); lines > 120 {
 		t.Errorf("one cause takes %d lines", lines)
 	}
 }
@@ -86,9 +88,10 @@ func TestWorksAsAKubectlPlugin(t *testing.T) {
 		return output
 	}
 
-	var report Report
-	must.Do(s, json.Unmarshal([]byte(run("-n @ pvc data -o json --kubeconfig "+cluster.Kubeconfig, 1)), &report))
-	if f := report.Findings[0]; f.Cause != ClassMissing || f.Object != (Ref{kindClaim, s.name, "data"}) {
+	var result report.Report
+	must.Do(s, json.Unmarshal([]byte(run("-n @ pvc data -o json --kubeconfig "+cluster.Kubeconfig, 1)), &result))
+	if f := result.Findings[0]; f.Cause != report.ClassMissing ||
+		f.Object != (input.Ref{Kind: input.KindClaim, Namespace: s.name, Name: "data"}) {
 		t.Errorf("finding is %+v", f)
 	}
 	for args, want := range map[string]struct {

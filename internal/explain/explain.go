@@ -1,167 +1,195 @@
-// Package explain says why a claim, volume, pod or snapshot is stuck, and what
-// to do about it.
+// Package explain says why a claim, volume, pod or snapshot is stuck, and what to do about it.
 //
-// Cluster and Files each take in a set of objects, once. All that follows is a
-// pure function of that set. Wherever the controller or the node agent has a
-// rule, the reason comes from that rule; this package adds the evidence that
-// only an onlooker needs (events, near misses, the scheduler's view) and the fixes.
+// Package input reads the objects, once, and world indexes them. All that follows is a pure function of
+// that world: a package for each subject finds the causes, remedy writes the fixes, and report draws them.
+// Wherever the controller or the node agent has a rule, the reason comes from that rule. The subjects add
+// the evidence that only an onlooker needs: events, near misses and the scheduler's view.
 package explain
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/client-go/rest"
 
+	"github.com/stowage/stowage/internal/explain/deletion"
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/pick"
+	"github.com/stowage/stowage/internal/explain/prose"
+	"github.com/stowage/stowage/internal/explain/quota"
+	"github.com/stowage/stowage/internal/explain/report"
+	"github.com/stowage/stowage/internal/explain/snapshots"
+	"github.com/stowage/stowage/internal/explain/startup"
+	"github.com/stowage/stowage/internal/explain/world"
+	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/rules/protection"
 )
 
 // Query says what to explain.
-type Query struct {
-	Namespace     string
-	AllNamespaces bool
-	// Target, if set, narrows the report to one object. Its namespace is Namespace.
-	Target Ref
-	// KubectlFlags go into each suggested command, to aim it at the cluster that was read.
-	KubectlFlags []string
+type Query = input.Query
+
+// ParseTarget reads KIND/NAME.
+func ParseTarget(text string) (input.Ref, error) { return input.ParseTarget(text) }
+
+// Cluster explains the objects of a cluster.
+func Cluster(ctx context.Context, config *rest.Config, query input.Query) (*report.Report, error) {
+	in, err := input.FromCluster(ctx, config, query)
+	if err != nil {
+		return nil, err
+	}
+	return explain(world.New(in))
 }
 
-func (q Query) covers(namespace string) bool { return q.AllNamespaces || namespace == q.Namespace }
+// Files explains a dump of a cluster, manifests that are yet to be applied, or a mix.
+func Files(documents []manifest.Object, query input.Query) (*report.Report, error) {
+	in, err := input.FromFiles(documents, query)
+	if err != nil {
+		return nil, err
+	}
+	return explain(world.New(in))
+}
 
-func (w *world) explain() (*Report, error) {
-	w.index()
-	report := &Report{Findings: []*Finding{}, Unseen: []Unseen{}, targeted: w.query.Target != Ref{}}
-	if report.targeted {
-		if err := w.explainTarget(report); err != nil {
+func explain(w *world.World) (*report.Report, error) {
+	result := &report.Report{Findings: []*report.Finding{}, Unseen: []report.Unseen{}, Targeted: w.Query.Target != input.Ref{}}
+	if result.Targeted {
+		if err := explainTarget(w, result); err != nil {
 			return nil, err
 		}
 	} else {
-		w.explainAll(report)
+		explainAll(w, result)
 	}
-	for _, finding := range report.Findings {
+	for _, finding := range result.Findings {
 		if finding.Chain == nil {
-			finding.Chain = w.chain(finding.at)
+			finding.Chain = chainOf(w, finding.At)
 		}
 	}
-	slices.SortStableFunc(report.Findings, func(a, b *Finding) int {
-		return cmp.Or(cmp.Compare(a.Cause, b.Cause), a.Object.compare(b.Object))
+	slices.SortStableFunc(result.Findings, func(a, b *report.Finding) int {
+		return cmp.Or(cmp.Compare(a.Cause, b.Cause), a.Object.Compare(b.Object))
 	})
-	for _, kind := range kinds {
-		if reason, hidden := w.unseen[kind.name]; hidden && (!w.offline || w.missed[kind.name]) {
-			report.Unseen = append(report.Unseen, Unseen{Resource: kind.resource, Reason: reason})
+	for _, kind := range input.Kinds {
+		if reason, hidden := w.Unseen[kind.Name]; hidden && w.Missed[kind.Name] {
+			result.Unseen = append(result.Unseen, report.Unseen{Resource: kind.Resource, Reason: reason})
 		}
 	}
-	return report, nil
+	return result, nil
 }
 
-func (w *world) explainAll(report *Report) {
-	if !w.query.AllNamespaces {
-		report.namespace = w.query.Namespace
+func explainAll(w *world.World, result *report.Report) {
+	if !w.Query.AllNamespaces {
+		result.Namespace = w.Query.Namespace
 	}
-	for _, claim := range w.claims {
-		if w.query.covers(claim.Namespace) {
-			report.Checked.Claims++
-			report.add(w.forClaim(claim))
+	for _, claim := range w.Claims {
+		if w.Query.Covers(claim.Namespace) {
+			result.Checked.Claims++
+			result.Add(forClaim(w, claim))
 		}
 	}
-	for _, volume := range w.volumes {
-		if ref := volume.Spec.ClaimRef; w.query.AllNamespaces || ref != nil && w.query.covers(ref.Namespace) {
-			report.Checked.Volumes++
-			report.add(w.forVolume(volume))
+	for _, volume := range w.Volumes {
+		if ref := volume.Spec.ClaimRef; w.Query.AllNamespaces || ref != nil && w.Query.Covers(ref.Namespace) {
+			result.Checked.Volumes++
+			result.Add(deletion.Volume(w, volume))
 		}
 	}
-	for _, pod := range w.pods {
-		if w.query.covers(pod.Namespace) {
-			report.Checked.Pods++
-			report.add(w.forPod(pod)...)
+	for _, pod := range w.Pods {
+		if w.Query.Covers(pod.Namespace) {
+			result.Checked.Pods++
+			result.Add(startup.Pod(w, pod)...)
 		}
 	}
-	for _, snapshot := range w.snapshots {
-		if w.query.covers(snapshot.Namespace) {
-			report.add(w.forSnapshot(snapshot))
+	for _, snapshot := range w.Snapshots {
+		if w.Query.Covers(snapshot.Namespace) {
+			result.Add(snapshots.Snapshot(w, snapshot))
 		}
 	}
-	for _, schedule := range w.schedules {
-		if w.query.covers(schedule.Namespace) {
-			report.add(w.forSchedule(schedule))
+	for _, schedule := range w.Schedules {
+		if w.Query.Covers(schedule.Namespace) {
+			result.Add(snapshots.Schedule(w, schedule))
 		}
 	}
-	for _, set := range w.sets {
-		if w.query.covers(set.Namespace) {
-			report.add(w.forStatefulSet(set))
+	for _, set := range w.Sets {
+		if w.Query.Covers(set.Namespace) {
+			result.Add(quota.StatefulSet(w, set))
 		}
 	}
 }
 
-func (w *world) explainTarget(report *Report) error {
-	target := w.query.Target
-	name := key{Namespace: w.query.Namespace, Name: target.Name}
-	var views []focus
+func explainTarget(w *world.World, result *report.Report) error {
+	target := w.Query.Target
+	name := input.Key{Namespace: w.Query.Namespace, Name: target.Name}
+	var views []report.Focus
 	switch {
-	case target.Kind == kindPod && w.pods[name] != nil:
-		pod := w.pods[name]
-		report.add(w.forPod(pod)...)
+	case target.Kind == input.KindPod && w.Pods[name] != nil:
+		pod := w.Pods[name]
+		result.Add(startup.Pod(w, pod)...)
 		for _, claimName := range slices.Compact(slices.Sorted(slices.Values(protection.ClaimsOf(pod)))) {
-			at := w.around(w.claim(pod.Namespace, claimName))
-			at.pod, at.claimName = pod, claimName
+			at := w.Around(w.Claim(pod.Namespace, claimName))
+			at.Pod, at.ClaimName = pod, claimName
 			views = append(views, at)
 		}
 		if len(views) == 0 {
-			views = []focus{{pod: pod}}
+			views = []report.Focus{{Pod: pod}}
 		}
-	case target.Kind == kindClaim && w.claims[name] != nil:
-		views = []focus{w.around(w.claims[name])}
-		for _, pod := range w.users[name] {
-			ofAnother := func(f *Finding) bool { return f.at.claimName != name.Name && f.at.claimName != "" }
-			report.add(slices.DeleteFunc(w.forPod(pod), ofAnother)...)
+	case target.Kind == input.KindClaim && w.Claims[name] != nil:
+		views = []report.Focus{w.Around(w.Claims[name])}
+		for _, pod := range w.Users[name] {
+			ofAnother := func(f *report.Finding) bool { return f.At.ClaimName != name.Name && f.At.ClaimName != "" }
+			result.Add(slices.DeleteFunc(startup.Pod(w, pod), ofAnother)...)
 		}
-	case target.Kind == kindVolume && w.volumes[target.Name] != nil:
-		views = []focus{w.aroundVolume(w.volumes[target.Name])}
-	case target.Kind == kindSnapshot && w.snapshots[name] != nil:
-		report.add(w.forSnapshot(w.snapshots[name]))
-	case target.Kind == kindStatefulSet && w.sets[name] != nil:
-		report.add(w.forStatefulSet(w.sets[name]))
-		views = w.ofStatefulSet(w.sets[name], report)
+	case target.Kind == input.KindVolume && w.Volumes[target.Name] != nil:
+		views = []report.Focus{w.AroundVolume(w.Volumes[target.Name])}
+	case target.Kind == input.KindSnapshot && w.Snapshots[name] != nil:
+		result.Add(snapshots.Snapshot(w, w.Snapshots[name]))
+	case target.Kind == input.KindStatefulSet && w.Sets[name] != nil:
+		result.Add(quota.StatefulSet(w, w.Sets[name]))
+		views = ofStatefulSet(w, w.Sets[name], result)
 	default:
-		return w.notFound(target)
+		return notFound(w, target)
 	}
 
 	for _, at := range views {
-		found := []*Finding{w.forClaim(at.claim), w.forVolume(at.volume)}
+		found := []*report.Finding{forClaim(w, at.Claim), deletion.Volume(w, at.Volume)}
 		for _, finding := range found {
-			if finding != nil && target.Kind == kindPod {
-				finding.at.pod = at.pod
+			if finding != nil && target.Kind == input.KindPod {
+				finding.At.Pod = at.Pod
 			}
 		}
-		report.add(found...)
-		if !slices.ContainsFunc(report.Findings, func(f *Finding) bool { return f.at.claimName == at.claimName }) {
-			report.Healthy = append(report.Healthy, w.chain(at))
+		result.Add(found...)
+		if !slices.ContainsFunc(result.Findings, func(f *report.Finding) bool { return f.At.ClaimName == at.ClaimName }) {
+			result.Healthy = append(result.Healthy, chainOf(w, at))
 		}
 	}
 	return nil
 }
 
-func (w *world) notFound(target Ref) error {
-	if reason, hidden := w.unseen[target.Kind]; hidden {
+func notFound(w *world.World, target input.Ref) error {
+	if reason, hidden := w.Unseen[target.Kind]; hidden {
 		return fmt.Errorf("find %s: %s", target, reason)
 	}
-	if target.Kind == kindVolume {
-		return fmt.Errorf("%s does not exist%s", target, didYouMean(target.Name, slices.Collect(maps.Keys(w.volumes))))
+	if target.Kind == input.KindVolume {
+		return fmt.Errorf("%s does not exist%s", target, prose.DidYouMean(target.Name, slices.Collect(maps.Keys(w.Volumes))))
 	}
 	names := map[string][]string{
-		kindPod: namesIn(w.pods, w.query.Namespace), kindClaim: namesIn(w.claims, w.query.Namespace),
-		kindSnapshot: namesIn(w.snapshots, w.query.Namespace), kindStatefulSet: namesIn(w.sets, w.query.Namespace),
+		input.KindPod: pick.NamesIn(w.Pods, w.Query.Namespace), input.KindClaim: pick.NamesIn(w.Claims, w.Query.Namespace),
+		input.KindSnapshot: pick.NamesIn(w.Snapshots, w.Query.Namespace), input.KindStatefulSet: pick.NamesIn(w.Sets, w.Query.Namespace),
 	}
-	return fmt.Errorf("%s does not exist in namespace %s%s", target, w.query.Namespace, didYouMean(target.Name, names[target.Kind]))
+	return fmt.Errorf("%s does not exist in namespace %s%s", target, w.Query.Namespace, prose.DidYouMean(target.Name, names[target.Kind]))
 }
 
-func namesIn[T metav1.Object](objects map[key]T, namespace string) (names []string) {
-	for name := range objects {
-		if name.Namespace == namespace {
-			names = append(names, name.Name)
+// ofStatefulSet adds the findings of a StatefulSet's pods to a report, and returns the chains through its claims.
+func ofStatefulSet(w *world.World, set *appsv1.StatefulSet, result *report.Report) (views []report.Focus) {
+	for name := range input.ReplicasOf(set) {
+		if pod := w.Pods[input.Key{Namespace: set.Namespace, Name: name}]; pod != nil {
+			result.Add(startup.Pod(w, pod)...)
+		}
+		for _, template := range set.Spec.VolumeClaimTemplates {
+			if claim := w.Claim(set.Namespace, template.Name+"-"+name); claim != nil {
+				views = append(views, w.Around(claim))
+			}
 		}
 	}
-	return names
+	return views
 }

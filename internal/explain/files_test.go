@@ -10,15 +10,19 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/pick"
+	"github.com/stowage/stowage/internal/explain/remedy"
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/manifest"
 )
 
-func offline(documents ...string) (*Report, error) {
+func offline(documents ...string) (*report.Report, error) {
 	objects, err := manifest.Parse("in.yaml", strings.NewReader(strings.ReplaceAll(strings.Join(documents, "\n---\n"), "@", "x")))
 	if err != nil {
 		return nil, err
 	}
-	return Files(objects, Query{Namespace: "default", AllNamespaces: true})
+	return Files(objects, input.Query{Namespace: "default", AllNamespaces: true})
 }
 
 // dumped makes a manifest look as a cluster would return it.
@@ -34,7 +38,7 @@ const (
 )
 
 func statefulSet(replicas int) string {
-	return workload(kindStatefulSet, "volumes: []", fmt.Sprintf("replicas: %d, volumeClaimTemplates: [%s]", replicas, claim("v", "")))
+	return workload(input.KindStatefulSet, "volumes: []", fmt.Sprintf("replicas: %d, volumeClaimTemplates: [%s]", replicas, claim("v", "")))
 }
 
 var offlineCases = map[string]struct {
@@ -58,7 +62,7 @@ var offlineCases = map[string]struct {
 				"spec: {hard: {x.storageclass.storage.k8s.io/persistentvolumeclaims: 2}}}"},
 		[]string{"QuotaExceeded statefulset/db"}},
 	"a Deployment is a consumer": {
-		[]string{class("@", "csi.x", late), claim("data", ""), workload(kindDeployment, "", "")}, nil},
+		[]string{class("@", "csi.x", late), claim("data", ""), workload(input.KindDeployment, "", "")}, nil},
 	"an ephemeral claim is looked at": {[]string{defaultClass, pod("web", ephemeralVolume)}, []string{"ClassMissing pvc/web-v"}},
 	"a class has a bad parameter": {
 		[]string{class("@", "csi.x", "parameters: {csi.storage.k8s.io/fs-type: xfs}"), claim("data", "")},
@@ -87,12 +91,12 @@ var offlineCases = map[string]struct {
 func TestFiles(t *testing.T) {
 	for name, c := range offlineCases {
 		t.Run(name, func(t *testing.T) {
-			report, err := offline(c.documents...)
+			result, err := offline(c.documents...)
 			if err != nil {
 				t.Fatal(err)
 			}
 			var got []string
-			for _, finding := range report.Findings {
+			for _, finding := range result.Findings {
 				got = append(got, fmt.Sprint(finding.Cause, " ", finding.Object))
 				for _, fix := range finding.Fixes {
 					if fix.Command != "" && !strings.HasPrefix(fix.Command, "kubectl get ") {
@@ -101,7 +105,7 @@ func TestFiles(t *testing.T) {
 				}
 			}
 			if !slices.Equal(got, c.want) {
-				t.Errorf("findings are %v, want %v\n%s", got, c.want, text(report))
+				t.Errorf("findings are %v, want %v\n%s", got, c.want, text(result))
 			}
 		})
 	}
@@ -126,25 +130,25 @@ func TestTextFromObjectsStaysText(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	report, err := offline(
+	result, err := offline(
 		strings.Replace(dumped(claim("NAME", ""), "", "phase: Pending"), "'NAME'", string(quoted), 1),
 		dumped(volume("a", "claimRef: {namespace: default, name: "+string(quoted)+", uid: old}"), "", "phase: Bound"),
 		dumped(claim("b", `storageClassName: "\e[2J\u202e\nFix: x"`), "", "phase: Pending"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if drawn := text(report); strings.ContainsAny(drawn, "\x1b\u202e") || strings.Contains(drawn, "\nFix: x") {
+	if drawn := text(result); strings.ContainsAny(drawn, "\x1b\u202e") || strings.Contains(drawn, "\nFix: x") {
 		t.Errorf("control characters got through:\n%q", drawn)
 	}
 
 	// A shell function stands in for kubectl, and prints the words that it is given.
-	finding := first(report.Findings, func(f *Finding) bool { return f.Cause == ReservedForOldClaim })
+	finding := pick.First(result.Findings, func(f *report.Finding) bool { return f.Cause == report.ReservedForOldClaim })
 	output, err := exec.Command("sh", "-c", `kubectl() { printf '%s\0' "$@"; }; `+finding.Fixes[0].Command).Output()
 	if err != nil {
 		t.Fatal(err)
 	}
 	words := strings.Split(strings.TrimSuffix(string(output), "\x00"), "\x00")
-	var ops []op
+	var ops []remedy.Op
 	if err := json.Unmarshal([]byte(words[len(words)-1]), &ops); err != nil {
 		t.Fatal(err)
 	}
@@ -154,16 +158,16 @@ func TestTextFromObjectsStaysText(t *testing.T) {
 }
 
 func TestStyleColorsAndWrapsProseButNotCommands(t *testing.T) {
-	report, err := offline(dumped(claim("data", ""), "", "phase: Pending"),
+	result, err := offline(dumped(claim("data", ""), "", "phase: Pending"),
 		dumped(volume("a", "capacity: {storage: 1M}"), "", "phase: Available"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	var out strings.Builder
-	if err := report.Render(&out, Style{Color: true, Width: 40}); err != nil {
+	if err := result.Render(&out, report.Style{Color: true, Width: 40}); err != nil {
 		t.Fatal(err)
 	}
-	command, _, _ := strings.Cut(report.Findings[0].Fixes[0].Command, "\n")
+	command, _, _ := strings.Cut(result.Findings[0].Fixes[0].Command, "\n")
 	if !strings.Contains(out.String(), "\x1b[36m"+command+"\x1b[0m\n") ||
 		!strings.Contains(out.String(), "No volume fits the claim, and none\n") {
 		t.Errorf("drawn as\n%s", &out)
@@ -174,8 +178,8 @@ func FuzzFiles(f *testing.F) {
 	for _, c := range offlineCases {
 		f.Add(strings.Join(c.documents, "\n---\n"))
 	}
-	f.Fuzz(func(t *testing.T, input string) {
-		if report, err := offline(input); err == nil && strings.ContainsRune(text(report), '\x1b') {
+	f.Fuzz(func(t *testing.T, source string) {
+		if result, err := offline(source); err == nil && strings.ContainsRune(text(result), '\x1b') {
 			t.Error("an escape got through")
 		}
 	})

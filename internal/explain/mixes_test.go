@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"github.com/stowage/stowage/internal/explain/report"
 )
 
 // A dump is not one instant, and people edit and trim them. So any mix of these
@@ -51,16 +53,16 @@ func TestAnyMixOfObjectsIsExplained(t *testing.T) {
 				"readyToUse: true", "error: {}"),
 			pick("", "{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotContent, metadata: {name: c}}"),
 		}
-		input := strings.ReplaceAll(strings.Join(documents, "\n---\n"), ", , ", ", ")
-		report, err := offline(input)
+		source := strings.ReplaceAll(strings.Join(documents, "\n---\n"), ", , ", ", ")
+		result, err := offline(source)
 		if err != nil && strings.HasPrefix(err.Error(), "the input has no") {
 			continue
 		} else if err != nil {
-			t.Fatalf("%v in\n%s", err, input)
+			t.Fatalf("%v in\n%s", err, source)
 		}
-		for _, f := range report.Findings {
-			if f.Message == "" || titles[f.Cause] == "" || len(f.Fixes) == 0 {
-				t.Fatalf("finding %+v is not whole, in\n%s", f, input)
+		for _, f := range result.Findings {
+			if f.Message == "" || report.Titles[f.Cause] == "" || len(f.Fixes) == 0 {
+				t.Fatalf("finding %+v is not whole, in\n%s", f, source)
 			}
 		}
 	}

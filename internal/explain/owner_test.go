@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stowage/stowage/internal/explain/world"
 	"github.com/stowage/stowage/internal/testkit/must"
 )
 
@@ -56,7 +57,7 @@ func TestFixesSpareTheDataThatWasMeant(t *testing.T) {
 		"a fresh claim beside the old PV": {[]string{set, replica, fresh, retained, bound(byBinder)}, "(ClaimReplaced)", "(Released)"},
 		"a volume chosen by hand":         {[]string{set, replica, fresh, retained, bound(completed)}, "(Released)", "next claim named"},
 		"a fresh start that was meant": {[]string{
-			set, replica, fresh, retained, bound(strings.Replace(byBinder, "{", "{"+freshStart+": 'true', ", 1)),
+			set, replica, fresh, retained, bound(strings.Replace(byBinder, "{", "{"+world.FreshStart+": 'true', ", 1)),
 		}, "(Released)", "ClaimReplaced"},
 		"a kept volume":                    {[]string{old(keeps)}, "No storage is stuck", "✗"},
 		"a kept volume and a fresh claim":  {[]string{set, replica, fresh, old(keeps), bound(byBinder)}, restore, "kubectl"},
@@ -64,11 +65,11 @@ func TestFixesSpareTheDataThatWasMeant(t *testing.T) {
 		"a kept volume and another's need": {[]string{old(keeps), pending("data", "", "")}, "pvc/data", "kubectl"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			report := must.Get(offline(c.documents...))(t)
-			if drawn := text(report); !strings.Contains(drawn, c.want) || strings.Contains(drawn, c.wantNot) {
+			result := must.Get(offline(c.documents...))(t)
+			if drawn := text(result); !strings.Contains(drawn, c.want) || strings.Contains(drawn, c.wantNot) {
 				t.Errorf("want %q and no %q in\n%s", c.want, c.wantNot, drawn)
 			}
-			for _, finding := range report.Findings {
+			for _, finding := range result.Findings {
 				assertBounded(t, finding)
 			}
 		})

@@ -21,6 +21,9 @@ import (
 
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/pick"
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
 	"github.com/stowage/stowage/internal/testkit/must"
@@ -64,7 +67,7 @@ func (s scene) object(target string) *unstructured.Unstructured {
 	kind, name, _ := strings.Cut(s.expand(target), "/")
 	u := new(unstructured.Unstructured)
 	u.SetAPIVersion("v1")
-	u.SetKind(map[string]string{"pvc": kindClaim, "pv": kindVolume, "pod": kindPod, "node": kindNode}[kind])
+	u.SetKind(map[string]string{"pvc": input.KindClaim, "pv": input.KindVolume, "pod": input.KindPod, "node": input.KindNode}[kind])
 	u.SetNamespace(s.name)
 	u.SetName(name)
 	return u
@@ -110,19 +113,19 @@ func (s scene) bound(claim string) {
 	s.await("pvc/"+claim, string(corev1.ClaimBound), "status", "phase")
 }
 
-func (s scene) query(target string) Query {
-	query := Query{Namespace: s.name, KubectlFlags: []string{"--kubeconfig=" + s.cluster.Kubeconfig}}
+func (s scene) query(target string) input.Query {
+	query := input.Query{Namespace: s.name, KubectlFlags: []string{"--kubeconfig=" + s.cluster.Kubeconfig}}
 	if target != "" {
 		var err error
-		query.Target, err = ParseTarget(s.expand(target))
+		query.Target, err = input.ParseTarget(s.expand(target))
 		must.Do(s, err)
 	}
 	return query
 }
 
-func text(report *Report) string {
+func text(result *report.Report) string {
 	var out strings.Builder
-	if err := report.Render(&out, Style{}); err != nil {
+	if err := result.Render(&out, report.Style{}); err != nil {
 		return err.Error()
 	}
 	return out.String()
@@ -130,24 +133,24 @@ func text(report *Report) string {
 
 // poll explains the target after a pause. Each try lists every kind, and without
 // the pause the tries would starve the controllers that they wait for.
-func (s scene) poll(target string) (*Report, error) {
+func (s scene) poll(target string) (*report.Report, error) {
 	time.Sleep(250 * time.Millisecond)
 	return Cluster(s.Context(), s.cluster.Config, s.query(target))
 }
 
 // expect waits until the target has a finding of the cause, drawn with each of the phrases.
-func (s scene) expect(target string, cause Cause, phrases ...string) (finding *Finding) {
+func (s scene) expect(target string, cause report.Cause, phrases ...string) (finding *report.Finding) {
 	s.Helper()
 	testenv.Eventually(s, string(cause), func() error {
-		report, err := s.poll(target)
+		result, err := s.poll(target)
 		if err != nil {
 			return err
 		}
-		finding = first(report.Findings, func(f *Finding) bool { return f.Cause == cause })
+		finding = pick.First(result.Findings, func(f *report.Finding) bool { return f.Cause == cause })
 		if finding == nil {
-			return fmt.Errorf("got\n%s", text(report))
+			return fmt.Errorf("got\n%s", text(result))
 		}
-		drawn := text(&Report{Findings: []*Finding{finding}, targeted: true})
+		drawn := text(&report.Report{Findings: []*report.Finding{finding}, Targeted: true})
 		for _, phrase := range phrases {
 			if !strings.Contains(drawn, s.expand(phrase)) {
 				return fmt.Errorf("no %q in\n%s", phrase, drawn)
@@ -158,7 +161,7 @@ func (s scene) expect(target string, cause Cause, phrases ...string) (finding *F
 		}
 		return nil
 	})
-	if broken := filter(finding.Chain, func(l Link) bool { return l.Broken }); len(broken) != 1 || len(finding.Fixes) == 0 {
+	if broken := pick.All(finding.Chain, func(l report.Link) bool { return l.Broken }); len(broken) != 1 || len(finding.Fixes) == 0 {
 		s.Errorf("%s has %d broken links and %d fixes", cause, len(broken), len(finding.Fixes))
 	}
 	assertBounded(s.T, finding)
@@ -167,7 +170,7 @@ func (s scene) expect(target string, cause Cause, phrases ...string) (finding *F
 }
 
 // assertBounded checks that no fix opens an editor, or waits without a limit.
-func assertBounded(t *testing.T, finding *Finding) {
+func assertBounded(t *testing.T, finding *report.Finding) {
 	t.Helper()
 	for _, fix := range finding.Fixes {
 		for line := range strings.Lines(fix.Command) {
@@ -193,16 +196,16 @@ func (s scene) shell(command string) (string, error) {
 }
 
 // command returns the command of the fix whose description has the phrase.
-func (s scene) command(finding *Finding, phrase string) string {
+func (s scene) command(finding *report.Finding, phrase string) string {
 	s.Helper()
-	i := slices.IndexFunc(finding.Fixes, func(fix Fix) bool { return strings.Contains(fix.Description, s.expand(phrase)) })
+	i := slices.IndexFunc(finding.Fixes, func(fix report.Fix) bool { return strings.Contains(fix.Description, s.expand(phrase)) })
 	if i < 0 || finding.Fixes[i].Command == "" {
 		s.Fatalf("no command to %q among %+v", phrase, finding.Fixes)
 	}
 	return finding.Fixes[i].Command
 }
 
-func (s scene) apply(finding *Finding, phrase string) {
+func (s scene) apply(finding *report.Finding, phrase string) {
 	s.Helper()
 	command := s.command(finding, phrase)
 	if output, err := s.shell(command); err != nil {
@@ -214,16 +217,16 @@ func (s scene) apply(finding *Finding, phrase string) {
 func (s scene) clear(target string) {
 	s.Helper()
 	testenv.Eventually(s, "the findings to go", func() error {
-		report, err := s.poll(target)
-		if err == nil && len(report.Findings) > 0 {
-			return fmt.Errorf("got\n%s", text(report))
+		result, err := s.poll(target)
+		if err == nil && len(result.Findings) > 0 {
+			return fmt.Errorf("got\n%s", text(result))
 		}
 		return err
 	})
 }
 
 // cure applies a fix and sees the claim "data" bound, with nothing else stuck.
-func (s scene) cure(finding *Finding, phrase string) {
+func (s scene) cure(finding *report.Finding, phrase string) {
 	s.Helper()
 	s.apply(finding, phrase)
 	s.bound("data")

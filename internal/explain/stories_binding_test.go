@@ -3,6 +3,8 @@ package explain
 import (
 	"strings"
 
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/testkit/must"
 )
@@ -20,7 +22,7 @@ func misfitStories() map[string]func(scene) {
 	} {
 		stories["misfit/"+name] = func(s scene) {
 			s.create(class("@", byHand, ""), volume("@", c.volume), claim("data", c.claim))
-			s.cure(s.expect("pvc/data", NoVolumeFits, "Nearest volumes:\n    @ ", c.lack), c.fix)
+			s.cure(s.expect("pvc/data", report.NoVolumeFits, "Nearest volumes:\n    @ ", c.lack), c.fix)
 		}
 	}
 	return stories
@@ -40,8 +42,8 @@ var bindingStories = map[string]func(scene){
 		s.patch("pv/@", `{"metadata":{"finalizers":["example.com/backup"]}}`)
 		s.delete("pv/@")
 		s.create(claim("data", ""))
-		s.expect("pvc/data", NoVolumeFits, "@ is being deleted")
-		s.apply(s.expect("pv/@", Terminating, "finalizer example.com/backup"), "remove the finalizer")
+		s.expect("pvc/data", report.NoVolumeFits, "@ is being deleted")
+		s.apply(s.expect("pv/@", report.Terminating, "finalizer example.com/backup"), "remove the finalizer")
 		s.await("pv/@", "not found")
 		s.create(volume("@-new", ""))
 		s.clear("")
@@ -50,7 +52,7 @@ var bindingStories = map[string]func(scene){
 		s.node("a")
 		s.create(class("@-standard", byHand, ""), volume("@", "storageClassName: '@-standard'"),
 			claim("data", "storageClassName: '@-standrad'"), pod("web", ""))
-		finding := s.expect("pod/web", ClassMissing, `did you mean "@-standard"?`, "✗ → class")
+		finding := s.expect("pod/web", report.ClassMissing, `did you mean "@-standard"?`, "✗ → class")
 		s.cure(finding, `storageClassName "@-standard"`)
 
 		// The same command, run later, must not delete the claim that now has data.
@@ -61,49 +63,49 @@ var bindingStories = map[string]func(scene){
 	},
 	"named volume is missing": func(s scene) {
 		s.create(volume("@-disk", ""), claim("data", "volumeName: '@-dsik'"))
-		s.cure(s.expect("pvc/data", VolumeMissing, "did you mean @-disk?"), "volumeName @-disk")
+		s.cure(s.expect("pvc/data", report.VolumeMissing, "did you mean @-disk?"), "volumeName @-disk")
 	},
 	"named volume serves another claim": func(s scene) {
 		s.create(volume("@", ""), claim("owner", ""))
 		s.bound("owner")
 		s.create(volume("@-other", ""), claim("data", "volumeName: '@'"))
-		finding := s.expect("pvc/data", VolumeTaken, "is bound to claim @/owner")
+		finding := s.expect("pvc/data", report.VolumeTaken, "is bound to claim @/owner")
 		s.noCommands(finding)
 	},
 	"reserved for another claim": func(s scene) {
 		s.create(volume("@", "claimRef: {namespace: '@', name: other}"), claim("data", ""))
 		s.await("pv/@", "Available", "status", "phase")
-		s.cure(s.expect("pvc/data", VolumeTaken, "reserved for claim @/other", "Warning:"), "reserve @")
+		s.cure(s.expect("pvc/data", report.VolumeTaken, "reserved for claim @/other", "Warning:"), "reserve @")
 	},
 	"reserved for an old UID": func(s scene) {
 		s.released("data", "")
 		s.await("pv/@", "Released", "status", "phase")
 		s.create(claim("data", ""))
-		finding := s.expect("pvc/data", ReservedForOldClaim, "an earlier claim of the same name", "Warning:")
+		finding := s.expect("pvc/data", report.ReservedForOldClaim, "an earlier claim of the same name", "Warning:")
 
 		dump, err := s.shell(s.expand("kubectl get -n @ pvc,pv,storageclass,events -o yaml"))
 		must.Do(s, err)
 		objects, err := manifest.Parse("dump", strings.NewReader(dump))
 		must.Do(s, err)
-		report, err := Files(objects, s.query("pvc/data"))
+		result, err := Files(objects, s.query("pvc/data"))
 		must.Do(s, err)
-		got := report.Findings
+		got := result.Findings
 		if len(got) != 1 || got[0].Cause != finding.Cause || got[0].Message != finding.Message ||
 			got[0].Fixes[0] != finding.Fixes[0] {
-			s.Errorf("from a dump:\n%s\nfrom the cluster: %+v", text(report), finding)
+			s.Errorf("from a dump:\n%s\nfrom the cluster: %+v", text(result), finding)
 		}
 		s.cure(finding, "reserve @")
 	},
 	"released, then reused by name": func(s scene) {
 		s.released("data", "")
-		s.apply(s.expect("", Released, "keeps the data"), "next claim named @/data")
+		s.apply(s.expect("", report.Released, "keeps the data"), "next claim named @/data")
 		s.clear("")
 		s.create(claim("data", ""))
 		s.bound("data")
 	},
 	"released, then offered to all": func(s scene) {
 		s.released("old", "")
-		s.apply(s.expect("pv/@", Released, "in any namespace"), "Available to any claim")
+		s.apply(s.expect("pv/@", report.Released, "in any namespace"), "Available to any claim")
 		s.create(claim("data", ""))
 		s.bound("data")
 		s.clear("pv/@")
@@ -111,7 +113,7 @@ var bindingStories = map[string]func(scene){
 	"reclaim fails": func(s scene) {
 		s.released("data", "persistentVolumeReclaimPolicy: Delete")
 		s.await("pv/@", "Failed", "status", "phase")
-		s.apply(s.expect("pv/@", ReclaimFailed, "nothing else can delete"), "delete the volume object")
+		s.apply(s.expect("pv/@", report.ReclaimFailed, "nothing else can delete"), "delete the volume object")
 		s.clear("")
 	},
 	"lost": func(s scene) {
@@ -120,7 +122,7 @@ var bindingStories = map[string]func(scene){
 		s.delete("pv/@")
 		s.patch("pv/@", `{"metadata":{"finalizers":null}}`)
 		s.await("pvc/data", "Lost", "status", "phase")
-		s.noCommands(s.expect("pvc/data", Lost, "is gone", "Warning:"))
+		s.noCommands(s.expect("pvc/data", report.Lost, "is gone", "Warning:"))
 		s.create(volume("@", ""))
 		s.bound("data")
 		s.clear("")
@@ -130,7 +132,7 @@ var bindingStories = map[string]func(scene){
 		s.bound("data")
 		s.patch("pv/@", `{"spec":{"claimRef":{"uid":"from-the-backup"}}}`)
 		s.await("pvc/data", "Lost", "status", "phase")
-		s.cure(s.expect("pvc/data", Lost, "restored from a backup"), "point the volume")
+		s.cure(s.expect("pvc/data", report.Lost, "restored from a backup"), "point the volume")
 	},
 	"hidden kinds": func(s scene) {
 		s.create(class("@", byHand, late), volume("@", ""), claim("data", ""), claim("none", "storageClassName: null"),
@@ -143,15 +145,15 @@ var bindingStories = map[string]func(scene){
 		limited := *s.cluster
 		limited.Config = s.cluster.ConfigFor(s, s.name)
 		s.cluster = &limited
-		s.expect("pvc/data", Undetermined, "its last event is WaitForFirstConsumer", "not seen")
-		s.expect("pvc/none", NoClass)
-		report, err := Cluster(s.Context(), limited.Config, s.query("pvc/fine"))
+		s.expect("pvc/data", report.Undetermined, "its last event is WaitForFirstConsumer", "not seen")
+		s.expect("pvc/none", report.NoClass)
+		result, err := Cluster(s.Context(), limited.Config, s.query("pvc/fine"))
 		must.Do(s, err)
-		drawn := text(report)
-		if len(report.Findings) > 0 || !strings.Contains(drawn, "Could not see: persistentvolumes, storageclasses, nodes") {
+		drawn := text(result)
+		if len(result.Findings) > 0 || !strings.Contains(drawn, "Could not see: persistentvolumes, storageclasses, nodes") {
 			s.Errorf("a bound claim whose volume is hidden gives\n%s", drawn)
 		}
-		for _, query := range []Query{{AllNamespaces: true}, s.query("pv/@")} {
+		for _, query := range []input.Query{{AllNamespaces: true}, s.query("pv/@")} {
 			if _, err := Cluster(s.Context(), limited.Config, query); err == nil || !strings.Contains(err.Error(), "forbidden") {
 				s.Errorf("%+v: error is %v, want forbidden", query, err)
 			}

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
 )
 
@@ -17,7 +18,7 @@ var provisioningStories = map[string]func(scene){
 	"provisioner that nothing runs": func(s scene) {
 		s.node("a")
 		s.create(class("@", "csi.@", ""), claim("data", ""))
-		s.apply(s.expect("pvc/data", ProvisionerAbsent, "Nothing seems to run provisioner csi.@"), "install csi.@")
+		s.apply(s.expect("pvc/data", report.ProvisionerAbsent, "Nothing seems to run provisioner csi.@"), "install csi.@")
 		s.serve(faultdriver.Start(s, faultdriver.Options{Name: s.expand("csi.@")}))
 		s.bound("data")
 		s.clear("")
@@ -29,9 +30,9 @@ var provisioningStories = map[string]func(scene){
 		fault.Hook = holdUntil(release)
 		heal := driver.Inject("CreateVolume", fault)
 		s.create(claim("data", ""))
-		s.expect("pvc/data", WaitsForProvisioner, "has begun to create the volume")
+		s.expect("pvc/data", report.WaitsForProvisioner, "has begun to create the volume")
 		close(release)
-		s.apply(s.expect("pvc/data", ProvisioningFailed, "no such pool"), "put right")
+		s.apply(s.expect("pvc/data", report.ProvisioningFailed, "no such pool"), "put right")
 		heal()
 		s.bound("data")
 		s.clear("")
@@ -40,7 +41,7 @@ var provisioningStories = map[string]func(scene){
 		full := faultdriver.Fault{Code: codes.ResourceExhausted, Message: "pool is full"}
 		heal := s.driver(faultdriver.Options{}, "").Inject("CreateVolume", full)
 		s.create(claim("data", ""))
-		s.expect("pvc/data", NoCapacity, "pool is full")
+		s.expect("pvc/data", report.NoCapacity, "pool is full")
 		heal()
 		s.bound("data")
 		s.clear("")
@@ -48,7 +49,7 @@ var provisioningStories = map[string]func(scene){
 	"selector on a provisioned claim": func(s scene) {
 		s.driver(faultdriver.Options{}, "")
 		s.create(claim("data", "selector: {matchLabels: {a: b}}"))
-		s.cure(s.expect("pvc/data", ProvisioningFailed, "spec.selector"), "no selector")
+		s.cure(s.expect("pvc/data", report.ProvisioningFailed, "spec.selector"), "no selector")
 	},
 	"no node has capacity": func(s scene) {
 		s.create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: 'csi.@'},
@@ -58,19 +59,19 @@ var provisioningStories = map[string]func(scene){
 		s.driver(faultdriver.Options{}, late)
 		s.node("a", "csi.@")
 		s.create(claim("data", ""), pod("web", ""))
-		finding := s.expect("pod/web", NoCapacity, "600Mi, on @-a")
+		finding := s.expect("pod/web", report.NoCapacity, "600Mi, on @-a")
 		s.apply(finding, "free or add storage")
 		s.cure(finding, "a request of 600Mi")
 	},
 	"waiting for a consumer": func(s scene) {
 		s.node("a")
 		s.create(class("@", byHand, late), volume("@", ""), claim("data", ""))
-		s.cure(s.expect("pvc/data", WaitsForConsumer, "no pod uses this one"), "throwaway pod")
+		s.cure(s.expect("pvc/data", report.WaitsForConsumer, "no pod uses this one"), "throwaway pod")
 	},
 	"waiting for the scheduler": func(s scene) {
 		s.driver(faultdriver.Options{}, late)
 		s.create(claim("data", ""), pod("web", ""))
-		s.apply(s.expect("pvc/data", WaitsForScheduler, "the scheduler says: "), "clear what keeps")
+		s.apply(s.expect("pvc/data", report.WaitsForScheduler, "the scheduler says: "), "clear what keeps")
 		s.node("a", "csi.@")
 		s.bound("data")
 		s.clear("")
@@ -79,18 +80,18 @@ var provisioningStories = map[string]func(scene){
 		s.driver(faultdriver.Options{}, late)
 		s.node("a", "csi.@")
 		s.create(claim("data", ""), pod("web", "nodeName: '@-a'"))
-		s.cure(s.expect("pod/web", SchedulerBypassed, "waits for ever"), "choose node @-a")
+		s.cure(s.expect("pod/web", report.SchedulerBypassed, "waits for ever"), "choose node @-a")
 	},
 	"nodeName, with a local volume": func(s scene) {
 		s.node("a")
 		s.create(class("@", byHand, late), volume("@", ""), claim("data", ""), pod("web", "nodeName: '@-a'"))
 		s.await("pv/@", "Available", "status", "phase")
-		s.cure(s.expect("pvc/data", SchedulerBypassed), "reserve @")
+		s.cure(s.expect("pvc/data", report.SchedulerBypassed), "reserve @")
 	},
 	"nodeName, replaced by a selector": func(s scene) {
 		s.node("a")
 		s.create(class("@", byHand, late), volume("@", ""), claim("data", ""), pod("web", "nodeName: '@-a'"))
-		s.cure(s.expect("pvc/data", SchedulerBypassed), "a nodeSelector for @-a")
+		s.cure(s.expect("pvc/data", report.SchedulerBypassed), "a nodeSelector for @-a")
 	},
 	"snapshot that is not ready": func(s scene) {
 		driver := s.driver(faultdriver.Options{}, "")
@@ -102,18 +103,18 @@ var provisioningStories = map[string]func(scene){
 		s.create(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: nightly},
   spec: {source: {persistentVolumeClaimName: origin}}}`,
 			claim("data", fmt.Sprintf(fromSnapshot, "nigthly")))
-		s.apply(s.expect("pvc/data", SourceUnusable, "did you mean nightly?"), "the source nightly")
-		s.apply(s.expect("pvc/data", SnapshotNotReady, "no default VolumeSnapshotClass"), "volumeSnapshotClassName @")
-		s.expect("volumesnapshot/nightly", SnapshotNotReady, "has not reported the snapshot ready")
+		s.apply(s.expect("pvc/data", report.SourceUnusable, "did you mean nightly?"), "the source nightly")
+		s.apply(s.expect("pvc/data", report.SnapshotNotReady, "no default VolumeSnapshotClass"), "volumeSnapshotClassName @")
+		s.expect("volumesnapshot/nightly", report.SnapshotNotReady, "has not reported the snapshot ready")
 		driver.SetSnapshotsReady(true)
-		s.cure(s.expect("pvc/data", SourceUnusable, "less than the 2Gi"), "a request of 2Gi")
+		s.cure(s.expect("pvc/data", report.SourceUnusable, "less than the 2Gi"), "a request of 2Gi")
 	},
 	"clone that is misspelt, then too small": func(s scene) {
 		s.driver(faultdriver.Options{}, "")
 		s.create(claim("origin", "resources: {requests: {storage: 2Gi}}"),
 			claim("data", "dataSource: {kind: PersistentVolumeClaim, name: orgin}"))
-		s.apply(s.expect("pvc/data", SourceUnusable, "did you mean origin?"), "the source origin")
-		s.cure(s.expect("pvc/data", SourceUnusable, "less than the 2Gi"), "a request of 2Gi")
+		s.apply(s.expect("pvc/data", report.SourceUnusable, "did you mean origin?"), "the source origin")
+		s.cure(s.expect("pvc/data", report.SourceUnusable, "less than the 2Gi"), "a request of 2Gi")
 	},
 }
 
@@ -124,10 +125,11 @@ var lifecycleStories = map[string]func(scene){
 		s.create(claim("data", ""), pod("web", "nodeName: '@-a'"))
 		s.bound("data")
 		s.delete("pvc/data")
-		finding := s.expect("pvc/data", Terminating, "pod web to be deleted (finalizer kubernetes.io/pvc-protection)", "is destroyed")
+		finding := s.expect("pvc/data", report.Terminating, "pod web to be deleted (finalizer kubernetes.io/pvc-protection)",
+			"is destroyed")
 		s.apply(finding, "keep the volume's data")
 		s.await("pvc/data", "not found")
-		s.expect("", Released)
+		s.expect("", report.Released)
 		if len(driver.Disks()) != 1 {
 			s.Error("the disk is gone")
 		}
@@ -137,14 +139,14 @@ var lifecycleStories = map[string]func(scene){
 		s.patch("pvc/data", `{"metadata":{"finalizers":["example.com/backup"]}}`)
 		s.await("pvc/data", "Pending", "status", "phase")
 		s.delete("pvc/data")
-		s.apply(s.expect("pvc/data", Terminating, "finalizer example.com/backup"), "remove the finalizer")
+		s.apply(s.expect("pvc/data", report.Terminating, "finalizer example.com/backup"), "remove the finalizer")
 		s.clear("")
 	},
 	"terminating volume that is bound": func(s scene) {
 		s.create(volume("@", ""), claim("data", ""))
 		s.bound("data")
 		s.delete("pv/@")
-		s.apply(s.expect("pvc/data", Terminating, "claim @/data to be deleted"), "delete the claim")
+		s.apply(s.expect("pvc/data", report.Terminating, "claim @/data to be deleted"), "delete the claim")
 		s.clear("")
 	},
 	"disk that cannot be deleted": func(s scene) {
@@ -153,7 +155,7 @@ var lifecycleStories = map[string]func(scene){
 		s.create(claim("data", ""))
 		s.bound("data")
 		s.delete("pvc/data")
-		s.expect("", ReclaimFailed, "disk is locked")
+		s.expect("", report.ReclaimFailed, "disk is locked")
 		heal()
 		s.clear("")
 	},
@@ -163,8 +165,8 @@ var lifecycleStories = map[string]func(scene){
 		s.create(claim("data", ""))
 		s.bound("data")
 		s.patch("pvc/data", grow)
-		s.apply(s.expect("pvc/data", ExpansionWaitsForPod, "no pod does"), "throwaway pod")
-		s.expect("pvc/data", ExpansionWaitsForNode, "has 1Gi")
+		s.apply(s.expect("pvc/data", report.ExpansionWaitsForPod, "no pod does"), "throwaway pod")
+		s.expect("pvc/data", report.ExpansionWaitsForNode, "has 1Gi")
 		// No kubelet runs here, so the story plays its part.
 		s.status("pvc/data", `{"capacity":{"storage":"3Gi"},"conditions":null,"allocatedResourceStatuses":null}`)
 		s.clear("pv/" + s.field("pvc/data", "spec", "volumeName"))
@@ -175,13 +177,13 @@ var lifecycleStories = map[string]func(scene){
 		s.create(claim("data", ""), pod("web", "nodeName: '@-a'"))
 		s.clear("")
 		s.patch("pvc/data", grow)
-		s.cure(s.expect("pvc/data", ExpansionInUse), "delete pod web")
+		s.cure(s.expect("pvc/data", report.ExpansionInUse), "delete pod web")
 	},
 	"expansion of a volume that is not CSI": func(s scene) {
 		s.create(class("@", byHand, "allowVolumeExpansion: true"), volume("@", ""), claim("data", ""))
 		s.bound("data")
 		s.patch("pvc/data", grow)
-		s.cure(s.expect("pvc/data", ExpansionNoResizer, "not a CSI volume"), "record its new size")
+		s.cure(s.expect("pvc/data", report.ExpansionNoResizer, "not a CSI volume"), "record its new size")
 	},
 	"expansion with no resizer": func(s scene) {
 		driver := faultdriver.Start(s, faultdriver.Options{Name: s.expand("csi.@")})
@@ -189,10 +191,10 @@ var lifecycleStories = map[string]func(scene){
 			class("@", "csi.@", "allowVolumeExpansion: true"), claim("data", "volumeName: '@'"))
 		s.bound("data")
 		s.patch("pvc/data", grow)
-		s.apply(s.expect("pvc/data", ExpansionNoResizer, "driver csi.@ runs without one"), "run a resizer")
+		s.apply(s.expect("pvc/data", report.ExpansionNoResizer, "driver csi.@ runs without one"), "run a resizer")
 		heal := driver.Inject("ControllerExpandVolume", faultdriver.Fault{Code: codes.Internal, Message: "array is busy"})
 		s.serve(driver)
-		s.expect("pvc/data", ExpansionUnfinished, "array is busy")
+		s.expect("pvc/data", report.ExpansionUnfinished, "array is busy")
 		heal()
 		s.clear("")
 	},
@@ -201,14 +203,14 @@ var lifecycleStories = map[string]func(scene){
 		s.create(claim("data", ""))
 		s.bound("data")
 		s.patch("pvc/data", grow)
-		s.cure(s.expect("pvc/data", ExpansionInfeasible, "cannot grow the volume to 3Gi"), "ask for less")
+		s.cure(s.expect("pvc/data", report.ExpansionInfeasible, "cannot grow the volume to 3Gi"), "ask for less")
 	},
 	"attributes class that is missing": func(s scene) {
 		s.driver(faultdriver.Options{}, "")
 		s.create(claim("data", ""))
 		s.bound("data")
 		s.patch("pvc/data", `{"spec":{"volumeAttributesClassName":"@-gold"}}`)
-		s.cure(s.expect("pvc/data", ModificationStuck, "@-gold"), "go back")
+		s.cure(s.expect("pvc/data", report.ModificationStuck, "@-gold"), "go back")
 	},
 	"quota": func(s scene) {
 		s.node("a")
@@ -217,7 +219,7 @@ var lifecycleStories = map[string]func(scene){
 			`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db},
   spec: {replicas: 2, podManagementPolicy: Parallel, selector: {matchLabels: {app: db}},
   template: {metadata: {labels: {app: db}}, spec: {`+podSpec("volumes: []")+`}}, volumeClaimTemplates: [`+claim("v", "")+`]}}`)
-		s.apply(s.expect("", QuotaExceeded, "with 1Gi used and 1Gi more needed"), "raise the quota")
+		s.apply(s.expect("", report.QuotaExceeded, "with 1Gi used and 1Gi more needed"), "raise the quota")
 		s.bound("v-db-0")
 		s.bound("v-db-1")
 		s.clear("statefulset/db")

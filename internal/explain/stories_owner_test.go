@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -14,7 +16,7 @@ import (
 // workload is the object "db" of a kind, whose pods have the given fields.
 func workload(kind, spec, fields string) string {
 	group, selector := "apps", "selector: {matchLabels: {app: db}}, "
-	if kind == kindJob {
+	if kind == input.KindJob {
 		group, selector, spec = "batch", "", spec+", restartPolicy: Never"
 	}
 	return fmt.Sprintf(`{apiVersion: %s/v1, kind: %s, metadata: {name: db},
@@ -23,10 +25,10 @@ func workload(kind, spec, fields string) string {
 
 // database is a StatefulSet with the claim v-db-0.
 func database(claimSpec string) string {
-	return workload(kindStatefulSet, "volumes: []", "volumeClaimTemplates: ["+claim("v", claimSpec)+"]")
+	return workload(input.KindStatefulSet, "volumes: []", "volumeClaimTemplates: ["+claim("v", claimSpec)+"]")
 }
 
-func (s scene) noCommands(finding *Finding) {
+func (s scene) noCommands(finding *report.Finding) {
 	s.Helper()
 	for _, fix := range finding.Fixes {
 		if fix.Command != "" {
@@ -59,15 +61,15 @@ func anyPod(*corev1.Pod) bool { return true }
 func ownerStories() map[string]func(scene) {
 	stories := map[string]func(scene){
 		"a Job's template cannot be edited": func(s scene) {
-			s.create(claim("data", ""), workload(kindJob, misspeltClaim, ""))
-			s.noCommands(s.expect("", ClaimMissing, "Delete job/db"))
+			s.create(claim("data", ""), workload(input.KindJob, misspeltClaim, ""))
+			s.noCommands(s.expect("", report.ClaimMissing, "Delete job/db"))
 		},
 		"a StatefulSet's class is misspelt, and the fix is run again too late": func(s scene) {
 			s.node("a")
 			s.create(class("@-standard", byHand, ""), volume("@", "storageClassName: '@-standard'"),
 				database("storageClassName: '@-standrad'"))
 			s.await("pvc/v-db-0", "Pending", "status", "phase")
-			finding := s.expect("statefulset/db", ClassMissing, "correct the template")
+			finding := s.expect("statefulset/db", report.ClassMissing, "correct the template")
 			s.apply(finding, "correct the template")
 			s.bound("v-db-0")
 			s.awaitPod(anyPod)
@@ -85,7 +87,7 @@ func ownerStories() map[string]func(scene) {
 			s.await("pv/@", "Released", "status", "phase")
 			s.create(class("@", "csi.@", ""), database(""))
 			s.await("pvc/v-db-0", "csi.@", "metadata", "annotations", "volume.kubernetes.io/storage-provisioner")
-			s.apply(s.expect("pvc/v-db-0", ClaimReplaced), "the data of @ again")
+			s.apply(s.expect("pvc/v-db-0", report.ClaimReplaced), "the data of @ again")
 			s.await("pvc/v-db-0", "@", "spec", "volumeName")
 			s.clear("")
 		},
@@ -94,26 +96,26 @@ func ownerStories() map[string]func(scene) {
 			s.create(volume("@", ""), database(""))
 			s.awaitPod(anyPod)
 			s.delete("pv/@")
-			s.noCommands(s.expect("pvc/v-db-0", Terminating, "StatefulSet db then starts over"))
+			s.noCommands(s.expect("pvc/v-db-0", report.Terminating, "StatefulSet db then starts over"))
 		},
 		"a DaemonSet's pod cannot follow its volume": func(s scene) {
 			s.node("a")
 			s.node("b")
-			s.create(volume("@", onNodeA), claim("data", ""), workload(kindDaemonSet, "", ""))
-			s.noCommands(s.expect("", NodeAffinity, "tied to its own node"))
+			s.create(volume("@", onNodeA), claim("data", ""), workload(input.KindDaemonSet, "", ""))
+			s.noCommands(s.expect("", report.NodeAffinity, "tied to its own node"))
 		},
 	}
-	for _, kind := range []string{kindDeployment, kindStatefulSet, kindDaemonSet} {
+	for _, kind := range []string{input.KindDeployment, input.KindStatefulSet, input.KindDaemonSet} {
 		stories["block under volumeMounts of a "+kind] = func(s scene) {
 			s.node("a")
 			s.create(volume("@", "volumeMode: Block"), claim("data", "volumeMode: Block"), workload(kind, "", ""))
-			s.apply(s.expect("", WrongVolumeMode), "under volumeDevices")
+			s.apply(s.expect("", report.WrongVolumeMode), "under volumeDevices")
 			s.awaitPod(func(pod *corev1.Pod) bool { return len(pod.Spec.Containers[0].VolumeDevices) == 1 })
 		}
 		stories["nodeName in a "+kind] = func(s scene) {
 			s.node("a")
 			s.create(class("@", byHand, late), volume("@", ""), claim("data", ""), workload(kind, "nodeName: '@-a'", ""))
-			s.apply(s.expect("", SchedulerBypassed), "a nodeSelector for @-a")
+			s.apply(s.expect("", report.SchedulerBypassed), "a nodeSelector for @-a")
 			s.bound("data")
 		}
 		stories["expansion of a volume in use by a "+kind] = func(s scene) {
@@ -123,7 +125,7 @@ func ownerStories() map[string]func(scene) {
 			s.awaitPod(anyPod)
 			s.clear("")
 			s.patch("pvc/data", grow)
-			finding := s.expect("pvc/data", ExpansionInUse)
+			finding := s.expect("pvc/data", report.ExpansionInUse)
 			old := s.field("pod/"+finding.Chain[0].Name, "metadata", "uid")
 			s.apply(finding, "until the volume has grown")
 			if size := s.field("pv/"+s.field("pvc/data", "spec", "volumeName"), "spec", "capacity", "storage"); size != "3Gi" {
@@ -137,7 +139,7 @@ func ownerStories() map[string]func(scene) {
 		s.node("b")
 		elsewhere := strings.Replace(database(""), "nodeSelector: {scene: '@'}", "nodeSelector: {kubernetes.io/hostname: '@-b'}", 1)
 		s.create(volume("@", onNodeA), elsewhere)
-		s.apply(s.expect("", NodeAffinity, "own node selector"), "no node selector")
+		s.apply(s.expect("", report.NodeAffinity, "own node selector"), "no node selector")
 		s.await("pod/db-0", "@-a", "spec", "nodeName")
 	}
 	return stories

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/testkit/faultdriver"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
@@ -51,19 +52,19 @@ var podStories = map[string]func(scene){
 		s.create(volume("@-spare", "storageClassName: '@-spare'"), pod("plain", "volumes: [{name: v, emptyDir: {}}]"))
 		bound := s.field("pvc/data", "spec", "volumeName")
 		for _, target := range []string{"", "pod/old", "pod/plain", "pvc/data", "pv/@-spare", "pv/" + bound} {
-			report, err := Cluster(s.Context(), s.cluster.Config, s.query(target))
+			result, err := Cluster(s.Context(), s.cluster.Config, s.query(target))
 			must.Do(s, err)
-			drawn := text(report)
-			if len(report.Findings) > 0 || len(report.Unseen) > 0 ||
+			drawn := text(result)
+			if len(result.Findings) > 0 || len(result.Unseen) > 0 ||
 				target == "pod/old" && !strings.Contains(drawn, s.expand("attached to @-a")) {
-				s.Errorf("%q gives\n%s", target, text(report))
+				s.Errorf("%q gives\n%s", target, text(result))
 			}
 		}
 	},
 	"misspelt claim": func(s scene) {
 		s.node("a")
 		s.create(volume("@", ""), claim("data", ""), pod("web", misspeltClaim))
-		s.cure(s.expect("pod/web", ClaimMissing, "did you mean data?"), "claimName data")
+		s.cure(s.expect("pod/web", report.ClaimMissing, "did you mean data?"), "claimName data")
 	},
 	"node affinity against nodeName": func(s scene) {
 		s.node("a")
@@ -71,7 +72,7 @@ var podStories = map[string]func(scene){
 		s.create(volume("@", onNodeA), claim("data", ""))
 		// No kubelet confirms the deletion of this pod, as on a node that is down.
 		s.create(pod("web", "nodeName: '@-b', terminationGracePeriodSeconds: 30"))
-		s.cure(s.expect("pod/web", NodeAffinity, "but the pod is on @-b"), "no nodeName")
+		s.cure(s.expect("pod/web", report.NodeAffinity, "but the pod is on @-b"), "no nodeName")
 		s.await("pod/web", "@-a", "spec", "nodeName")
 	},
 	"node affinity against a selector": func(s scene) {
@@ -79,7 +80,7 @@ var podStories = map[string]func(scene){
 		s.node("b")
 		s.create(class("@", byHand, late), volume("@", onNodeA), claim("data", ""),
 			pod("web", "nodeSelector: {kubernetes.io/hostname: '@-b'}"))
-		s.cure(s.expect("pod/web", NodeAffinity, "own node selector"), "no node selector")
+		s.cure(s.expect("pod/web", report.NodeAffinity, "own node selector"), "no node selector")
 	},
 	"node affinity to a cordoned node": func(s scene) {
 		s.node("a")
@@ -87,13 +88,13 @@ var podStories = map[string]func(scene){
 		s.create(volume("@", onNodeA), claim("data", ""))
 		s.bound("data")
 		s.create(pod("web", ""))
-		s.cure(s.expect("pvc/data", NodeAffinity, "@-a is cordoned"), "take pods again")
+		s.cure(s.expect("pvc/data", report.NodeAffinity, "@-a is cordoned"), "take pods again")
 		s.await("pod/web", "@-a", "spec", "nodeName")
 	},
 	"attached to another node": func(s scene) {
 		s.attached()
 		s.create(pod("web", "nodeName: '@-b'"))
-		s.cure(s.expect("pod/web", AttachedElsewhere, "node @-a has it, for pod old"), "delete pod old")
+		s.cure(s.expect("pod/web", report.AttachedElsewhere, "node @-a has it, for pod old"), "delete pod old")
 	},
 	"attached to a dead node": func(s scene) {
 		s.attached()
@@ -101,14 +102,14 @@ var podStories = map[string]func(scene){
 			s.field("pv/"+s.field("pvc/data", "spec", "volumeName"), "spec", "csi", "volumeHandle")+`"]}`)
 		s.delete("pod/old")
 		s.create(pod("web", "nodeName: '@-b'"))
-		s.cure(s.expect("pod/web", AttachedElsewhere, "not Ready", "corrupt"), "powered off")
+		s.cure(s.expect("pod/web", report.AttachedElsewhere, "not Ready", "corrupt"), "powered off")
 	},
 	"attaching fails": func(s scene) {
 		denied := faultdriver.Fault{Code: codes.PermissionDenied, Message: "bad credentials"}
 		heal := s.driver(faultdriver.Options{}, "").Inject("ControllerPublishVolume", denied)
 		s.node("a", "csi.@")
 		s.create(claim("data", ""), pod("web", ""))
-		s.apply(s.expect("pod/web", NotAttached, "bad credentials"), "put right")
+		s.apply(s.expect("pod/web", report.NotAttached, "bad credentials"), "put right")
 		heal()
 		s.clear("")
 	},
@@ -118,7 +119,7 @@ var podStories = map[string]func(scene){
 			pod("old", "nodeName: '@-a'"))
 		s.bound("data")
 		s.create(pod("web", ""))
-		s.cure(s.expect("pod/web", ReadWriteOncePodInUse, "pod @/old has it"), "delete pod old")
+		s.cure(s.expect("pod/web", report.ReadWriteOncePodInUse, "pod @/old has it"), "delete pod old")
 		s.await("pod/web", "@-a", "spec", "nodeName")
 	},
 	"ReadWriteOncePod in a rollout": func(s scene) {
@@ -140,14 +141,14 @@ var podStories = map[string]func(scene){
 		deployment.Namespace, deployment.Name = s.name, "web"
 		patch := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"template":{"metadata":{"labels":{"v":"2"}}}}}`))
 		must.Do(s, s.cluster.Client.Patch(s.Context(), deployment, patch))
-		s.cure(s.expect("", ReadWriteOncePodInUse), "have deployment/web stop its old pod")
+		s.cure(s.expect("", report.ReadWriteOncePodInUse), "have deployment/web stop its old pod")
 	},
 	"driver missing from the node": func(s scene) {
 		s.create(`{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: 'csi.@'}, spec: {attachRequired: false}}`)
 		s.node("a", "csi.@")
 		s.node("b")
 		s.create(volume("@", "csi: {driver: 'csi.@', volumeHandle: h}"), claim("data", ""), pod("web", "nodeName: '@-b'"))
-		finding := s.expect("pod/web", DriverNotOnNode, "Node @-b cannot mount the volume: it is waiting for CSI driver csi.@")
+		finding := s.expect("pod/web", report.DriverNotOnNode, "Node @-b cannot mount the volume: it is waiting for CSI driver csi.@")
 		s.apply(finding, "run the node plugin")
 		s.cure(finding, "nodeName @-a")
 	},
@@ -155,18 +156,18 @@ var podStories = map[string]func(scene){
 		s.node("a")
 		s.create(volume("@", "volumeMode: Block"), claim("data", "volumeMode: Block"),
 			pod("web", "initContainers: [{name: i, image: none, volumeMounts: [{name: v, mountPath: /v}]}]"))
-		s.cure(s.expect("pod/web", WrongVolumeMode, "raw device"), "under volumeDevices")
+		s.cure(s.expect("pod/web", report.WrongVolumeMode, "raw device"), "under volumeDevices")
 	},
 	"filesystem under volumeDevices": func(s scene) {
 		s.node("a")
 		s.create(volume("@", ""), claim("data", ""),
 			pod("web", "containers: [{name: c, image: none, volumeDevices: [{name: v, devicePath: /v}]}]"))
-		s.cure(s.expect("pod/web", WrongVolumeMode, "volumeMode Filesystem"), "under volumeMounts")
+		s.cure(s.expect("pod/web", report.WrongVolumeMode, "volumeMode Filesystem"), "under volumeMounts")
 	},
 	"ephemeral claim of another owner": func(s scene) {
 		s.node("a")
 		s.create(volume("@-0", ""), volume("@-1", ""), claim("web-v", ""), pod("web", ephemeralVolume))
-		s.apply(s.expect("pod/web", EphemeralClaimNotOwned, "someone else's"), "another name")
+		s.apply(s.expect("pod/web", report.EphemeralClaimNotOwned, "someone else's"), "another name")
 		s.bound("web-2-v")
 		s.bound("web-v")
 		s.clear("")
@@ -178,7 +179,7 @@ var podStories = map[string]func(scene){
 		s.create(`{apiVersion: v1, kind: Event, metadata: {name: e}, type: Warning, reason: FailedMount,
   message: 'MountVolume.NewMounter initialization failed for volume "@" : path does not exist',
   involvedObject: {kind: Pod, namespace: '@', name: web, uid: ` + s.field("pod/web", "metadata", "uid") + `}}`)
-		s.apply(s.expect("pvc/data", MountFailed, "path does not exist", "→ volume       @"), "put right")
+		s.apply(s.expect("pvc/data", report.MountFailed, "path does not exist", "→ volume       @"), "put right")
 		s.status("pod/web", running)
 		s.clear("")
 	},

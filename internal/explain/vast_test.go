@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/world"
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
@@ -43,16 +45,16 @@ func TestAVastQuantityFromAClusterIsHarmlessInAnyField(t *testing.T) {
 
 	decoder := serializer.NewCodecFactory(kube.Scheme).UniversalDeserializer()
 	for vast := 1; vast < len(parts); vast++ {
-		input := strings.Join(parts[:vast], "1.5Gi") + "1e999999999" + strings.Join(parts[vast:], "1.5Gi")
-		w := newWorld(Query{AllNamespaces: true})
-		for document := range strings.SplitSeq(input, "\x00") {
+		source := strings.Join(parts[:vast], "1.5Gi") + "1e999999999" + strings.Join(parts[vast:], "1.5Gi")
+		in := input.New(input.Query{AllNamespaces: true})
+		for document := range strings.SplitSeq(source, "\x00") {
 			object, _, err := decoder.Decode([]byte("---\n"+document), nil, nil)
 			must.Do(t, err)
-			w.add(object)
+			in.Add(object)
 		}
 		done := make(chan error, 1)
 		go func() {
-			_, err := w.explain()
+			_, err := explain(world.New(in))
 			done <- err
 		}()
 		select {

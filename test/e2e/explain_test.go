@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/explain"
+	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -88,8 +88,8 @@ func (p patient) file(pod string) (path string) {
 				return nil
 			}
 		}
-		report, _ := p.box.try("", "stowage", "explain", "-n", p.namespace)
-		return fmt.Errorf("it is not mounted:\n%s", report)
+		found, _ := p.box.try("", "stowage", "explain", "-n", p.namespace)
+		return fmt.Errorf("it is not mounted:\n%s", found)
 	})
 	return path
 }
@@ -111,31 +111,31 @@ func (p patient) seed() {
 	p.fill("seeder")
 }
 
-func (p patient) explain(args ...string) (report explain.Report) {
+func (p patient) explain(args ...string) (found report.Report) {
 	p.Helper()
 	output, _ := p.box.try("", "stowage", append([]string{"explain", "-n", p.namespace, "-o", "json"}, args...)...)
-	if err := json.Unmarshal([]byte(output), &report); err != nil {
+	if err := json.Unmarshal([]byte(output), &found); err != nil {
 		p.Fatalf("explain printed %s", output)
 	}
-	return report
+	return found
 }
 
-func (p patient) await(cause explain.Cause) (finding *explain.Finding) {
+func (p patient) await(cause report.Cause) (finding *report.Finding) {
 	p.Helper()
 	testenv.Eventually(p, string(cause), func() error {
-		report := p.explain()
-		for _, finding = range report.Findings {
+		found := p.explain()
+		for _, finding = range found.Findings {
 			if finding.Cause == cause {
 				return nil
 			}
 		}
-		return fmt.Errorf("the report is %s", must.Get(json.Marshal(report))(p))
+		return fmt.Errorf("the report is %s", must.Get(json.Marshal(found))(p))
 	})
 	return finding
 }
 
 // follow waits for a finding, and runs its first fix.
-func (p patient) follow(cause explain.Cause) {
+func (p patient) follow(cause report.Cause) {
 	p.Helper()
 	command := p.await(cause).Fixes[0].Command
 	if command == "" {
@@ -208,7 +208,7 @@ func database(size, claimFields, fields string) string {
 func templateTooSmall(p patient) {
 	p.seed()
 	p.create(database("32Mi", fromOrigin, "replicas: 2"))
-	p.follow(explain.SourceUnusable)
+	p.follow(report.SourceUnusable)
 	p.assertFilled("db-0")
 	p.assertFilled("db-1")
 }
@@ -220,7 +220,7 @@ func replicaTooSmall(p patient) {
 	p.fill("db-0")
 	p.kubectl("wait", "--for=create", "--timeout=2m", "pod/db-1")
 	before := p.uid("pod/db-0") + p.uid("pvc/data-db-0")
-	p.follow(explain.SourceUnusable)
+	p.follow(report.SourceUnusable)
 	p.assertFilled("db-1")
 	p.assertFilled("db-0")
 	if p.uid("pod/db-0")+p.uid("pvc/data-db-0") != before || len(p.explain().Findings) > 0 {
@@ -231,14 +231,14 @@ func replicaTooSmall(p patient) {
 func templateMisspelt(p patient) {
 	p.seed()
 	p.create(database("64Mi", "storageClassName: stowgae, "+fromOrigin, ""))
-	p.follow(explain.ClassMissing)
+	p.follow(report.ClassMissing)
 	p.assertFilled("db-0")
 }
 
 func ephemeralTooSmall(p patient, kind string) {
 	p.seed()
 	p.create(podsOf(kind, "db", "volumes: [{name: data, ephemeral: {volumeClaimTemplate: {"+claimSpec("32Mi", fromOrigin)+"}}}]", ""))
-	p.follow(explain.SourceUnusable)
+	p.follow(report.SourceUnusable)
 	p.assertFilled("db")
 }
 
@@ -247,12 +247,12 @@ func heldTooSmall(p patient, kind string) {
 	p.seed()
 	p.create(claimNamed("data", "32Mi", fromOrigin), podsOf(kind, "db", "nodeName: stowage, "+mounting("data"), ""))
 	testenv.Eventually(p, "the pod", func() error {
-		if len(p.await(explain.SourceUnusable).Waiting) == 0 {
+		if len(p.await(report.SourceUnusable).Waiting) == 0 {
 			return fmt.Errorf("no pod of the %s waits", kind)
 		}
 		return nil
 	})
-	p.follow(explain.SourceUnusable)
+	p.follow(report.SourceUnusable)
 	p.assertFilled("db")
 }
 
@@ -260,7 +260,7 @@ func claimMisspelt(p patient, kind string) {
 	p.seed()
 	p.kubectl("delete", "pod/seeder")
 	p.create(podsOf(kind, "db", mounting("orgin"), ""))
-	p.follow(explain.ClaimMissing)
+	p.follow(report.ClaimMissing)
 	p.assertFilled("db")
 }
 
@@ -270,12 +270,12 @@ func deletedWhileRunning(p patient) {
 	p.kubectl("wait", "--for=jsonpath={.status.phase}=Running", "--timeout=2m", "pod/db-0")
 	pod := p.uid("pod/db-0")
 	p.kubectl("delete", "pvc/data-db-0", "--wait=false")
-	for _, other := range p.await(explain.Terminating).Fixes[1:] {
+	for _, other := range p.await(report.Terminating).Fixes[1:] {
 		if other.Command != "" {
 			p.Errorf("%q would end on an empty volume", other.Command)
 		}
 	}
-	p.follow(explain.Terminating)
+	p.follow(report.Terminating)
 	p.kubectl("wait", "--for=jsonpath={.status.phase}=Bound", "--timeout=2m", "pvc/data-db-0")
 	if p.uid("pod/db-0") != pod {
 		p.Error("the pod was restarted")
@@ -292,7 +292,7 @@ func deletedWhileStopped(p patient) {
 	p.kubectl("patch", "pvc/data-db-0", "-p", `{"metadata":{"finalizers":["example.com/backup"]}}`)
 	p.kubectl("delete", "pvc/data-db-0", "--wait=false")
 	p.kubectl("delete", "pod/db-0")
-	p.follow(explain.Terminating)
+	p.follow(report.Terminating)
 	p.kubectl("wait", "--for=create", "--timeout=2m", "pod/db-0")
 	p.assertFilled("db-0")
 }
@@ -305,19 +305,19 @@ func freshClaim(p patient) {
 	p.restart("db-0")
 	p.box.write(p.T, p.file("db-0"), "written since")
 	fresh := p.kubectl("get", "pvc/data-db-0", "-o", "jsonpath={.spec.volumeName}")
-	p.await(explain.ClaimReplaced)
+	p.await(report.ClaimReplaced)
 	for _, target := range []string{"pod/db-0", "pvc/data-db-0", "statefulset/db", "pv/" + earlier, "pv/" + fresh} {
-		if report := p.explain(target); len(report.Findings) != 1 || report.Findings[0].Cause != explain.ClaimReplaced {
-			p.Errorf("%s gives %s", target, must.Get(json.Marshal(report))(p))
+		if found := p.explain(target); len(found.Findings) != 1 || found.Findings[0].Cause != report.ClaimReplaced {
+			p.Errorf("%s gives %s", target, must.Get(json.Marshal(found))(p))
 		}
 	}
 
-	p.follow(explain.ClaimReplaced)
+	p.follow(report.ClaimReplaced)
 	p.kubectl("wait", "--for=create", "--timeout=2m", "pod/db-0")
 	p.kubectl("wait", "--for=jsonpath={.status.phase}=Running", "--timeout=2m", "pod/db-0")
 	p.assertFilled("db-0")
-	if report := p.explain("statefulset/db"); len(report.Findings) > 0 {
-		p.Errorf("after the fix: %+v", report.Findings[0])
+	if found := p.explain("statefulset/db"); len(found.Findings) > 0 {
+		p.Errorf("after the fix: %+v", found.Findings[0])
 	}
 
 	p.kubectl("patch", "pv", fresh, "--type=json", "-p", `[{"op":"remove","path":"/spec/claimRef/uid"},
@@ -331,12 +331,12 @@ func freshClaimBesideKept(p patient) {
 	p.fill("db-0")
 	p.kubectl("delete", "pvc/data-db-0", "--wait=false")
 	p.restart("db-0")
-	p.follow(explain.ClaimReplaced)
+	p.follow(report.ClaimReplaced)
 	p.kubectl("wait", "--for=create", "--timeout=2m", "pod/db-0")
 	p.kubectl("wait", "--for=jsonpath={.status.phase}=Running", "--timeout=2m", "pod/db-0")
 	p.assertFilled("db-0")
-	if report := p.explain("statefulset/db"); len(report.Findings) > 0 {
-		p.Errorf("after the fix: %+v", report.Findings[0])
+	if found := p.explain("statefulset/db"); len(found.Findings) > 0 {
+		p.Errorf("after the fix: %+v", found.Findings[0])
 	}
 }
 
@@ -344,7 +344,7 @@ func deletedUnderDeployment(p patient) {
 	p.create(claimNamed("data", "32Mi", ""), podsOf("Deployment", "db", mounting("data"), ""))
 	p.fill("db")
 	p.kubectl("delete", "pvc/data", "--wait=false")
-	p.follow(explain.Terminating)
+	p.follow(report.Terminating)
 	p.kubectl("delete", "deployment/db", "--cascade=foreground")
 	p.create(podsOf("Pod", "reader", mounting("data"), ""))
 	p.assertFilled("reader")
@@ -354,9 +354,9 @@ func goneUnderDeployment(p patient) {
 	p.seed()
 	p.retain("origin")
 	p.kubectl("delete", "pod/seeder", "pvc/origin")
-	p.await(explain.Released)
+	p.await(report.Released)
 	p.create(podsOf("Deployment", "db", mounting("origin"), ""))
-	p.follow(explain.ClaimMissing)
+	p.follow(report.ClaimMissing)
 	p.assertFilled("db")
 }
 
@@ -374,7 +374,7 @@ func vastRequest(p patient) {
 
 	// The API server's own validation spins on that request, so the cluster gets a smaller one.
 	p.create(volume("small", "1.5Gi"), claimNamed("data", "'1e3000'", class))
-	contains(p.T, string(must.Get(json.Marshal(p.await(explain.NoVolumeFits)))(p)), "1e3000")
+	contains(p.T, string(must.Get(json.Marshal(p.await(report.NoVolumeFits)))(p)), "1e3000")
 }
 
 func oddJSON(p patient) {

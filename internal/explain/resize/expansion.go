@@ -1,0 +1,200 @@
+// Package resize explains a bound claim that has not got the size or the attributes that it asks for.
+package resize
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/pick"
+	"github.com/stowage/stowage/internal/explain/prose"
+	"github.com/stowage/stowage/internal/explain/remedy"
+	"github.com/stowage/stowage/internal/explain/report"
+	"github.com/stowage/stowage/internal/explain/world"
+	"github.com/stowage/stowage/internal/rules/conditions"
+	"github.com/stowage/stowage/internal/rules/expansion"
+	"github.com/stowage/stowage/internal/rules/inspect"
+)
+
+// Claim explains a bound claim that has not got the size or attributes it asks for.
+func Claim(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Finding {
+	if input.Draft(claim) || claim.Status.Capacity.Storage().IsZero() {
+		return nil
+	}
+	return cmp.Or(expanding(w, claim), modifying(w, claim))
+}
+
+func expanding(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Finding {
+	request, have := claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage()
+	if !inspect.WantsMore(claim) {
+		return nil
+	}
+	volume := w.Volumes[claim.Spec.VolumeName]
+	pods := pick.All(w.ActiveUsers(claim), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+	// With no time given, a refusal never grows old enough to be tried again.
+	facts := expansion.Facts{MustBeUnused: expansion.WasBusy(claim) && len(pods) > 0}
+	plan := expansion.Decide(claim, cmp.Or(volume, standIn(claim)), facts)
+	finding := w.ClaimFinding(report.ExpansionUnfinished, claim, report.RoleVolume, "%s", plan.Reason)
+
+	switch state := expansion.State(claim); {
+	case plan.Step == expansion.WaitUntilUnused:
+		finding.Cause, finding.At.Broken = report.ExpansionInUse, report.RolePod
+		return finding.Fix(growUnused(w, claim, pods))
+	case plan.Step == expansion.Infeasible && state == corev1.PersistentVolumeClaimControllerResizeInfeasible:
+		// The API server takes a smaller request only if it is above the present size.
+		least := input.Sum(*have, resource.MustParse("1Mi"))
+		finding.Cause = report.ExpansionInfeasible
+		return finding.Fix(report.Fix{
+			Description: fmt.Sprintf("ask for less; any size above the present %s is allowed", have),
+			Command: remedy.Patch(w, claim, remedy.Provided(remedy.RequestPath, request.String()),
+				remedy.Set(remedy.RequestPath, &least)),
+		})
+	case plan.Step == expansion.Infeasible:
+		finding.Cause, finding.At.Broken = report.ExpansionInfeasible, report.RoleNode
+		return finding.Fix(report.Fix{
+			Description: "put right what the error names, or copy the data to a new claim; the disk has grown and cannot shrink",
+		})
+	case plan.Step == expansion.WaitForNode && len(pods) == 0:
+		finding.Cause, finding.At.Broken = report.ExpansionWaitsForPod, report.RolePod
+		if w.Sees(input.KindPod) {
+			finding.Message += ", and no pod does"
+		}
+		return finding.Fix(report.Fix{Description: "start the workload, or mount the claim once with a throwaway pod",
+			Command: remedy.UsePod(w, claim)})
+	case plan.Step == expansion.WaitForNode:
+		finding.Cause, finding.At.Broken = report.ExpansionWaitsForNode, report.RoleNode
+		finding.Message += conditionClause(claim, corev1.PersistentVolumeClaimNodeResizeError)
+		finding.Fix(report.Fix{Description: "wait for the node's next pass"})
+		if w.IsEphemeral(claim) {
+			return finding // A new pod would get a new volume.
+		}
+		restart := remedy.StopPods(w, pods)
+		restart.Description += " and start again; some filesystems grow only when they are mounted afresh"
+		return finding.Fix(restart)
+	case state == "" && conditions.Find(claim, corev1.PersistentVolumeClaimResizing) == nil &&
+		w.LastEvent(claim, world.Because("VolumeResizeFailed")) == nil:
+		return noResizer(w, finding)
+	}
+	if clause := conditionClause(claim, corev1.PersistentVolumeClaimControllerResizeError); clause != "" {
+		finding.Message += clause
+	} else if event := w.LastEvent(claim, world.Because("VolumeResizeFailed")); event != nil {
+		finding.Message += "; the last error is: " + event.Message
+	}
+	return finding.Fix(remedy.FindPods(w, "the resizer tries again by itself; if this lasts, read its log"))
+}
+
+// growUnused is the fix that keeps a claim's pods away until its volume has grown.
+func growUnused(w *world.World, claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) report.Fix {
+	workload := world.WorkloadOf(pods[0])
+	mixed := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return world.WorkloadOf(pod) != workload })
+	fix := report.Fix{
+		Description: fmt.Sprintf("stop %s until the volume has grown", prose.List("pod", pick.Names(pods))),
+		Warning:     remedy.StopWarning(pods),
+	}
+	// Pods return whether or not the volume has grown.
+	grown := remedy.Regardless(remedy.Command(w, "wait", "pv/"+claim.Spec.VolumeName, remedy.TimeoutFor(pods),
+		"--for=jsonpath={.spec.capacity.storage}="+claim.Spec.Resources.Requests.Storage().String()))
+	named := metav1.ObjectMeta{Namespace: claim.Namespace, Name: workload.Name}
+	var owner metav1.Object
+	switch {
+	case w.IsEphemeral(claim):
+		return report.Fix{
+			Description: "ask for the size in the pod's template; an ephemeral volume goes with its pod, so this one cannot grow",
+		}
+	case mixed, w.OperatorOver(pods[0]) != "":
+		return fix
+	case workload == input.Ref{}:
+		return remedy.StopPods(w, pods)
+	case workload.Kind == input.KindDeployment:
+		deployment := &appsv1.Deployment{ObjectMeta: named}
+		fix.Command = remedy.InTurn("replicas=$("+remedy.Kubectl(w, "get", deployment, "-o", "jsonpath={.spec.replicas}")+")",
+			remedy.Kubectl(w, "scale", deployment, "--replicas=0"), grown, remedy.Kubectl(w, "scale", deployment)+` --replicas="$replicas"`)
+		return fix
+	case workload.Kind == input.KindStatefulSet:
+		owner = &appsv1.StatefulSet{ObjectMeta: named}
+	case workload.Kind == input.KindDaemonSet:
+		owner = &appsv1.DaemonSet{ObjectMeta: named}
+	default:
+		return fix
+	}
+	stop := remedy.DeletePods(w, pods, "--ignore-not-found", "--wait=false")
+	fix.Command = remedy.WithSaved(remedy.SetAside(w, owner), stop, grown, remedy.CreateSaved(w, remedy.SavedWorkload))
+	fix.Warning += " " + remedy.AsideWarning(owner)
+	return fix
+}
+
+// standIn is what a claim's status tells of a volume that cannot be read.
+func standIn(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
+	volume := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
+		Capacity: claim.Status.Capacity,
+		ClaimRef: &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+	}}
+	volume.Name = claim.Spec.VolumeName
+	if conditions.Find(claim, corev1.PersistentVolumeClaimFileSystemResizePending) != nil ||
+		expansion.State(claim) == corev1.PersistentVolumeClaimNodeResizeInfeasible {
+		volume.Spec.Capacity = claim.Spec.Resources.Requests
+	}
+	return volume
+}
+
+func noResizer(w *world.World, finding *report.Finding) *report.Finding {
+	claim, volume := finding.At.Claim, finding.At.Volume
+	finding.Cause = report.ExpansionNoResizer
+	if volume == nil || world.DriverOf(volume) != "" {
+		finding.Message += ", and no resizer has begun to expand it"
+		if volume != nil {
+			finding.Message += fmt.Sprintf(": driver %s runs without one, or cannot expand volumes", world.DriverOf(volume))
+		}
+		return finding.Fix(remedy.FindPods(w,
+			"run a resizer beside the driver: the csi-resizer sidecar, or stowage controller with --csi-address"))
+	}
+	size := claim.Spec.Resources.Requests.Storage()
+	finding.Message += fmt.Sprintf(", but %s is not a CSI volume, so nothing can expand it", volume.Name)
+	return finding.Fix(report.Fix{
+		Description: "grow the storage by hand, then record its new size",
+		Command: remedy.InTurn(remedy.Patch(w, volume, remedy.Set("/spec/capacity/storage", size)),
+			remedy.PatchWith(w, claim, []string{"--subresource=status"}, []remedy.Op{remedy.Set("/status/capacity/storage", size)})),
+		Warning: "The commands change only the record. They add no space.",
+	})
+}
+
+func modifying(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Finding {
+	status := claim.Status.ModifyVolumeStatus
+	failure := conditionClause(claim, corev1.PersistentVolumeClaimVolumeModifyVolumeError)
+	if status == nil || status.TargetVolumeAttributesClassName != ptr.Deref(claim.Spec.VolumeAttributesClassName, "") ||
+		status.Status == corev1.PersistentVolumeClaimModifyVolumeInProgress && failure == "" {
+		return nil
+	}
+	target := status.TargetVolumeAttributesClassName
+	finding := w.ClaimFinding(report.ModificationStuck, claim, report.RoleVolume,
+		"the change to attributes class %s is %s%s", target, status.Status, failure)
+	waiting := conditions.Find(claim, corev1.PersistentVolumeClaimVolumeModifyingVolume)
+	if failure == "" && waiting != nil && waiting.Message != "" {
+		finding.Message += ": " + waiting.Message
+	}
+	if status.Status == corev1.PersistentVolumeClaimModifyVolumePending {
+		finding.Fix(report.Fix{
+			Description: "create VolumeAttributesClass " + target + " if it is missing",
+			Command:     remedy.Command(w, "get", "volumeattributesclasses"),
+		})
+	}
+	back := remedy.Remove("/spec/volumeAttributesClassName")
+	if current := claim.Status.CurrentVolumeAttributesClassName; current != nil {
+		back = remedy.Set(back.Path, current)
+	}
+	return finding.Fix(report.Fix{Description: "go back to the attributes that the volume has", Command: remedy.Patch(w, claim, back)})
+}
+
+func conditionClause(claim *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType) string {
+	if failure := conditions.Find(claim, kind); failure != nil {
+		return "; the last error is: " + failure.Message
+	}
+	return ""
+}

@@ -1,0 +1,44 @@
+package world
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
+
+	"github.com/stowage/stowage/internal/rules/binding"
+	"github.com/stowage/stowage/internal/rules/migration"
+)
+
+func DriverOf(volume *corev1.PersistentVolume) string {
+	driver, _ := migration.Plugins{}.VolumeDriver(volume)
+	return driver
+}
+
+func (w *World) Attaches(driver string) bool {
+	object := w.Drivers[driver]
+	return object == nil || ptr.Deref(object.Spec.AttachRequired, true)
+}
+
+// ProvisionerOf returns who makes the volumes of a class, or "" if nobody can.
+func ProvisionerOf(class *storagev1.StorageClass) string {
+	if driver, migrated := (migration.Plugins{}).Driver(class.Provisioner); migrated {
+		return driver
+	}
+	if strings.HasPrefix(class.Provisioner, migration.InTreePrefix) {
+		return ""
+	}
+	return class.Provisioner
+}
+
+func (w *World) ClassOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
+	return w.Classes[storagehelpers.GetPersistentVolumeClaimClass(w.Steps[binding.KeyOf(claim)].Claim)]
+}
+
+func (w *World) HasDriver(node, driver string) bool {
+	csiNode := w.CSINodes[node]
+	return csiNode != nil && slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driver })
+}
