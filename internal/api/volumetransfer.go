@@ -44,6 +44,7 @@ const (
 	Switching   Stage = "Switching"   // the PV is replaced, or an imported one is protected
 	Stopping    Stage = "Stopping"    // an imported claim is deleted, and its pods stop
 	HandingOver Stage = "HandingOver" // the copy may go live at any moment
+	Promoting   Stage = "Promoting"   // a standby, or the copy of a volume that moves with others, is made live
 	Rebinding   Stage = "Rebinding"   // an imported claim is made again
 	Finishing   Stage = "Finishing"   // the source is deleted
 	Finished    Stage = "Finished"
@@ -54,7 +55,6 @@ const (
 	Dropped   Stage = "Dropped"
 
 	Refreshing Stage = "Refreshing" // a standby is kept up to date
-	Promoting  Stage = "Promoting"  // the standby may go live at any moment
 	Retiring   Stage = "Retiring"   // the lost node has yet to lock its stale copy
 	Retired    Stage = "Retired"    // the stale copy is kept until the transfer is deleted
 )

@@ -141,6 +141,30 @@ func TestAVolumeThatWasGivenUpIsCommittedAgainOrTakenBack(t *testing.T) {
 	wantCode(t, x.to.stage(), codes.NotFound, "")
 }
 
+func TestAWithheldCopyGoesLiveOnlyWhenItIsPromoted(t *testing.T) {
+	t.Parallel()
+	v := start(t, driver.ModeDirectory).claim("data", "", 16*mib)
+	write(t, v.up()+"/file", []byte("data"))
+	x := v.sendTo(start(t, driver.ModeDirectory), "data-moved")
+	x.outgoing.Withhold = true
+	x.reach(control.HandOver, control.CaughtUp)
+	wantCode(t, second(x.receive(control.Promote)), codes.FailedPrecondition, "not sealed")
+	v.down()
+	x.reach(control.HandOver, control.Committed)
+	x.want(control.Abandoned)(x.send(control.TakeBack))
+	x.want(control.Copying)(x.receive(control.Accept))
+	write(t, v.mount()+"/file", []byte("later"))
+	v.down()
+
+	x.reach(control.HandOver, control.Committed)
+	v.stop()
+	x.to.stop()
+	x.to.start()
+	wantCode(t, x.to.stage(), codes.Unavailable, "being moved here")
+	x.want(control.Live)(x.receive(control.Promote))
+	wantContents(t, x.to.mount()+"/file", []byte("later"))
+}
+
 func TestAVolumeGoesOnlyBetweenTheNamedKeys(t *testing.T) {
 	t.Parallel()
 	v := start(t, driver.ModeDirectory).claim("data", "", 16*mib)

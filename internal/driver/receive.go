@@ -100,8 +100,7 @@ func (s *service) receive(ctx context.Context, in control.Incoming) (control.Tra
 	case control.Accept:
 		err = s.accept(in)
 	case control.Promote:
-		s.receptions.revoke(s.receptions.get(in.Copy))
-		err = s.changeVolume(ctx, in.Copy, s.promote)
+		err = s.promote(ctx, in)
 	case control.Abandon:
 		s.receptions.revoke(s.receptions.get(in.Copy))
 		return s.dropCopy(ctx, in.Copy)
@@ -147,7 +146,30 @@ func (s *service) accept(in control.Incoming) error {
 	return nil
 }
 
-func (s *service) promote(v *store.Entry) error {
+func (s *service) promote(ctx context.Context, in control.Incoming) error {
+	r := s.receptions.get(in.Copy)
+	switch {
+	case in.Standby:
+		s.receptions.revoke(r)
+		return s.changeVolume(ctx, in.Copy, s.promoteStandby)
+	case r != nil:
+		return r.Commit(ctx)
+	}
+	return s.changeVolume(ctx, in.Copy, commitCopy)
+}
+
+func commitCopy(v *store.Entry) error {
+	if !v.Role.IsCopy() {
+		return nil
+	}
+	if v.Role != store.Incoming || v.AsOf.IsZero() {
+		return fmt.Errorf("%w: volume %s is not sealed", store.ErrState, v.ID)
+	}
+	v.Role, v.AsOf = store.Live, time.Time{}
+	return nil
+}
+
+func (s *service) promoteStandby(v *store.Entry) error {
 	disks, ok := s.backendOf(v).(backend.Disks)
 	switch {
 	case !v.Role.IsCopy():
@@ -342,16 +364,7 @@ func (r *reception) Commit(ctx context.Context) error {
 	if r.revoked {
 		return errSessionOver
 	}
-	err := r.s.changeVolume(ctx, r.wanted.Copy, func(v *store.Entry) error {
-		if !v.Role.IsCopy() {
-			return nil
-		}
-		if v.Role != store.Incoming || v.AsOf.IsZero() {
-			return fmt.Errorf("%w: volume %s is not sealed", store.ErrState, v.ID)
-		}
-		v.Role, v.AsOf = store.Live, time.Time{}
-		return nil
-	})
+	err := r.s.changeVolume(ctx, r.wanted.Copy, commitCopy)
 	if err == nil {
 		r.closeOver()
 	}

@@ -97,6 +97,9 @@ func (s *service) attemptSend(ctx context.Context, e *errand) error {
 		}
 	}
 	e.reach(control.Committed)
+	if e.asked().Withhold {
+		return nil
+	}
 	if err := a.client.Commit(); err != nil {
 		return err
 	}

@@ -53,6 +53,8 @@ type Outgoing struct {
 	Interval time.Duration `json:"interval,omitempty"`
 	// BytesPerSecond limits what is sent while the application runs. Zero means no limit.
 	BytesPerSecond int64 `json:"bytesPerSecond,omitempty"`
+	// Withhold makes HandOver end at Committed, so that several volumes can then all be promoted, or all be taken back.
+	Withhold bool `json:"withhold,omitempty"`
 }
 
 // Importing makes a volume of a directory of the host, which is only read.
@@ -74,7 +76,7 @@ type Importing struct {
 const (
 	// Accept lets the sender in. The phase is Waiting, Copying, Standing or Live.
 	Accept Step = "Accept"
-	// Promote makes a Standing standby Live, without its source.
+	// Promote makes a Standing standby Live, without its source. So it does the copy of a volume that is Committed.
 	Promote Step = "Promote"
 
 	// Follow copies and verifies while the application runs, and then keeps up with it. The phase is Copying or CaughtUp.
@@ -84,7 +86,8 @@ const (
 	HandOver Step = "HandOver"
 	// Refresh keeps a standby up to date. The phase is Copying until the first is whole, and then Standing.
 	Refresh Step = "Refresh"
-	// TakeBack is Abandon for a Committed volume. Ask for it only once the receiver has answered Abandoned.
+	// TakeBack is Abandon for a Committed volume. Ask for it only once the receiver has answered Abandoned,
+	// or if the hand-over was withheld and the copy will never be promoted.
 	TakeBack Step = "TakeBack"
 	// Finish deletes a volume that was given up for this copy. Ask for it only once the receiver has answered Live. The phase is Done.
 	Finish Step = "Finish"

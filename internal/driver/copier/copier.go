@@ -113,12 +113,6 @@ func New(source Source, destination Destination, contents Contents, reporter Rep
 	return &Copy{source: source, destination: destination, contents: contents, reporter: reporter, rate: guess}
 }
 
-// CatchUp makes passes while the source is written, until more of them would gain nothing. It never holds the source.
-func (c *Copy) CatchUp(ctx context.Context) error {
-	_, err := c.catchUp(ctx)
-	return err
-}
-
 // Finish catches up, makes the last pass under a hold, and makes the destination durable. It returns the instant that the
 // destination shows. It may be called again, to bring the destination to a later instant.
 func (c *Copy) Finish(ctx context.Context) (time.Time, error) {

@@ -112,11 +112,11 @@ func wantExact(t *testing.T, c *Copy, from *staged, to *memory) {
 	}
 }
 
-func TestCatchingUpHoldsNothingAndLaterInstantsCostWhatChanged(t *testing.T) {
+func TestFollowingHoldsNothingAndLaterInstantsCostWhatChanged(t *testing.T) {
 	from, to := newStaged(4*PieceSize), &memory{}
 	clear(from.data[:PieceSize+grain])
 	c := New(from, to, Empty, from)
-	must.Do(t, c.CatchUp(t.Context()))
+	must.Do(t, c.Follow(t.Context()))
 	if from.holds > 0 || to.written != 3*PieceSize-grain {
 		t.Fatalf("it held %d times, and wrote %d bytes", from.holds, to.written)
 	}

@@ -115,7 +115,7 @@ func (m *model) send(t *api.VolumeTransfer, call Call) (phase string) {
 		return Abandoned
 	case (call == Abandon || call == TakeBack) && !given:
 		return Abandoned
-	case given && call == HandOver && to != nil && m.up(to.node):
+	case given && call == HandOver && !Grouped(t) && to != nil && m.up(to.node):
 		to.usable = true
 		return HandedOver
 	case given:
@@ -154,6 +154,8 @@ func (m *model) receive(t *api.VolumeTransfer, call Call, directory *disk) api.E
 	switch {
 	case call == Introduce:
 		end.Phase = ""
+	case call == Promote && Grouped(t) && m.disks[t.Spec.Handle].usable:
+		m.fail("a copy was promoted beside its source")
 	case to != nil && (to.usable || call == Promote):
 		to.usable, end.Phase = true, Live
 	case call == Abandon:

@@ -5,6 +5,7 @@
 // but for Refreshing, so an answer that is on record stays true.
 //
 //	Move      Copying → Switching → HandingOver → Finishing → Finished
+//	a group   Copying → Switching → HandingOver → Promoting → Finishing → Finished
 //	Import    Copying → Switching → Stopping → HandingOver → Rebinding → Finished
 //	undone    Recalling (from HandingOver) → Returning (from after Copying) → Dropping → Dropped
 //	Standby   Refreshing → Dropping → Dropped

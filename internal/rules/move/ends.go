@@ -57,7 +57,7 @@ func SourceCall(t *api.VolumeTransfer, volume *corev1.PersistentVolume) Call {
 	switch {
 	case t.Spec.Purpose == api.ForImport, source.Phase == Abandoned, at(t, api.Finished, api.Dropped):
 		return NoCall
-	case undoing(t) && committed(t) && t.Status.Target.Phase == Abandoned:
+	case undoing(t) && committed(t) && (Grouped(t) || t.Status.Target.Phase == Abandoned):
 		return TakeBack
 	case undoing(t):
 		return Abandon

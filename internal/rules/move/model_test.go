@@ -168,12 +168,8 @@ func (m *model) checkOutcome() {
 	}
 	m.runUntil("the claims were bound", func() bool { return m.usableVolumes() != nil })
 	volumes := m.usableVolumes()
-	// The pair can part if a fault comes between their hand-overs. Moving one to the other must mend that.
 	if homeOf(volumes[0]) != homeOf(volumes[len(volumes)-1]) {
-		m.story = append(m.story, "PARTED")
-		m.cancel()
-		m.ask(m.claims[0], api.MoveSpec{})
-		m.runUntil("the pair was joined", m.quiet)
+		m.fail("the pod's volumes are on two nodes")
 	}
 	m.runUntil("the pod ran again", func() bool { return m.running() && m.usableVolumes() != nil })
 	kept := 0

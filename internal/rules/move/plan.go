@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -112,6 +111,10 @@ func (w *World) planMove(t *api.VolumeTransfer, move *api.VolumeMove) error {
 // planGroup gives all of a group's moves one node: the first to be planned chooses it.
 func (w *World) planGroup(spec *api.TransferSpec, move *api.VolumeMove) (err error) {
 	group, chosen := w.Group(move.Name), false
+	// The pod that ties them may be gone for a moment.
+	if o := w.find(func(o *api.VolumeTransfer) bool { return awaits(o, move.UID) }); o != nil && spec.ToNode == "" {
+		spec.ToNode, chosen = o.Spec.ToNode, true
+	}
 	for _, name := range without(group, move.Name) {
 		other := w.Moves[name]
 		if other == nil || other.Status.Phase.Ended() || other.DeletionTimestamp != nil {
@@ -140,25 +143,4 @@ func (w *World) planGroup(spec *api.TransferSpec, move *api.VolumeMove) (err err
 		_, err = w.spare(spec.ToNode, group, move.Spec.ToPool)
 	}
 	return cmp.Or(w.checkNode(spec.ToNode, group), err)
-}
-
-// groupOf returns the claims that a transfer was planned with, its own included.
-func groupOf(t *api.VolumeTransfer) []string {
-	group := []string{t.Spec.Claim.Name}
-	for _, other := range t.Spec.With {
-		group = append(group, other.Name)
-	}
-	return group
-}
-
-// laggard returns a claim of the group whose transfer does not exist or fails a test, or "".
-func (w *World) laggard(t *api.VolumeTransfer, ready func(*api.VolumeTransfer) bool) string {
-	i := slices.IndexFunc(t.Spec.With, func(other api.Reference) bool {
-		theirs := w.TransferOf(other.UID)
-		return theirs == nil || !ready(theirs)
-	})
-	if i < 0 {
-		return ""
-	}
-	return t.Spec.With[i].Name
 }

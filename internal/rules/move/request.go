@@ -62,7 +62,7 @@ func (w *World) statusOf(t *api.VolumeTransfer) api.MoveStatus {
 	case unpromotable(t):
 		status.Phase = api.MoveFailed
 	case at(t, api.Dropping, api.Dropped):
-		status.Phase, status.Message = api.MoveFailed, t.Spec.Cause+w.parted(t)
+		status.Phase, status.Message = api.MoveFailed, t.Spec.Cause
 	case undoing(t):
 		status.Phase, status.Message = api.MoveUndoing, t.Spec.Cause+": "+status.Message
 	case at(t, api.Finished) && t.Spec.Purpose == api.ForImport:
@@ -73,17 +73,6 @@ func (w *World) statusOf(t *api.VolumeTransfer) api.MoveStatus {
 		status.Phase = api.MoveSucceeded
 	}
 	return status
-}
-
-// parted tells of a claim of the group that was handed over although this one was not.
-func (w *World) parted(t *api.VolumeTransfer) string {
-	for _, other := range t.Spec.With {
-		if theirs := w.TransferOf(other.UID); theirs != nil && live(theirs) {
-			return fmt.Sprintf("; claim %s is on node %s already, so the pod waits until you move one to the other",
-				other.Name, t.Spec.ToNode)
-		}
-	}
-	return ""
 }
 
 func (w *World) imported(t *api.VolumeTransfer) string {

@@ -192,5 +192,6 @@ func (w *World) failingOver(t *api.VolumeTransfer) Step {
 }
 
 func unpromotable(t *api.VolumeTransfer) bool {
-	return at(t, api.Promoting) && t.Status.Target.Step == string(Promote) && t.Status.Target.Refused
+	target := t.Status.Target
+	return t.Spec.Purpose == api.ForFailover && at(t, api.Promoting) && target.Step == string(Promote) && target.Refused
 }

@@ -29,13 +29,15 @@ func (w *World) Next(t *api.VolumeTransfer) Step {
 		return w.failingOver(t)
 	case at(t, api.Switching):
 		return w.switching(t)
-	case at(t, api.HandingOver, api.Recalling) && live(t):
+	case at(t, api.HandingOver, api.Promoting, api.Recalling) && live(t):
 		if step, done := w.replace(t, successor(t), t.Spec.ToNode); !done {
 			return step
 		}
 		return w.conclude(t, api.Finishing, "the copy is in use")
 	case at(t, api.HandingOver):
 		return w.handingOver(t)
+	case at(t, api.Promoting):
+		return wait("%s", cmp.Or(t.Status.Target.Trouble, "waiting for node "+t.Spec.ToNode+" to put the copy to use"))
 	case at(t, api.Recalling):
 		return w.recalling(t)
 	case at(t, api.Returning):
@@ -128,6 +130,11 @@ func (w *World) copying(t *api.VolumeTransfer) Step {
 	if reason := w.unready(t); reason != "" {
 		return wait("%s", reason)
 	}
+	if o := w.stranger(t); o != nil {
+		return update(t, "claim "+o.Spec.Claim.Name+" shares a pod with this one", func(t *api.VolumeTransfer) {
+			t.Spec.With = append(t.Spec.With, api.Reference{Name: o.Spec.Claim.Name, UID: o.Spec.Move})
+		})
+	}
 	other := w.laggard(t, func(o *api.VolumeTransfer) bool { return !at(o, api.Copying) || w.unready(o) == "" })
 	if other != "" {
 		return wait("waiting for the copy of claim %s, which shares a pod with this one", other)
@@ -192,13 +199,16 @@ func (w *World) holders(t *api.VolumeTransfer) []corev1.Pod {
 
 func (w *World) handingOver(t *api.VolumeTransfer) Step {
 	holders, cause := w.holders(t), w.objection(t)
-	// Once its pods stop, each volume of a group may be handed over at any moment. To recall one could part them.
-	parting := len(t.Spec.With) > 0 && len(running(holders)) == 0 && !t.Status.Source.Refused && !t.Status.Target.Refused &&
-		w.laggard(t, func(o *api.VolumeTransfer) bool { return !undoing(o) }) == ""
+	if !w.up(t.Spec.ToNode) {
+		cause = cmp.Or(cause, fmt.Sprintf("node %s went down", t.Spec.ToNode))
+	}
 	switch {
-	case !w.up(t.Spec.ToNode):
-		return undo(t, api.Recalling, cmp.Or(cause, fmt.Sprintf("node %s went down", t.Spec.ToNode)))
-	case cause != "" && !parting:
+	case w.allGivenUp(t):
+		return advance(t, api.Promoting, "all of the pod's volumes are given up")
+	// No copy of a group is live yet, so there is nothing to ask the nodes.
+	case cause != "" && Grouped(t):
+		return undo(t, api.Returning, cause)
+	case cause != "":
 		return undo(t, api.Recalling, cause)
 	}
 	if step, done := w.replace(t, successor(t), t.Spec.ToNode); !done {
@@ -211,6 +221,8 @@ func (w *World) handingOver(t *api.VolumeTransfer) Step {
 	switch {
 	case w.hitch(t) != "":
 		return wait("%s", w.hitch(t))
+	case len(holders) == 0 && Grouped(t) && committed(t):
+		return wait("waiting for the last changes of the pod's other volumes")
 	case len(holders) == 0:
 		return wait("waiting for node %s to unmount the volume and send its last changes", t.Spec.FromNode)
 	case !armed(t) || w.laggard(t, armed) != "":

@@ -70,7 +70,7 @@ func (m *mover) Reconcile(ctx context.Context, request reconcile.Request) (recon
 
 func pauseFor(t *api.VolumeTransfer) time.Duration {
 	switch stage := t.Spec.Stage; {
-	case slices.Contains([]api.Stage{api.Switching, api.Stopping, api.HandingOver, api.Rebinding}, stage):
+	case slices.Contains([]api.Stage{api.Switching, api.Stopping, api.HandingOver, api.Promoting, api.Rebinding}, stage):
 		return whileSwitching
 	case slices.Contains([]api.Stage{api.Refreshing, api.Retiring, api.Retired, api.Dropping, api.Finishing}, stage):
 		return whileStanding

@@ -77,7 +77,7 @@ func (r *reconciler) send(t *api.VolumeTransfer, call move.Call) request {
 		}
 		return control.Send.Call(ctx, r.driver.Conn(), control.Outgoing{
 			Volume: t.Spec.Handle, Copy: t.Name, Step: control.Step(call),
-			Interval: move.Interval(t), BytesPerSecond: t.Spec.BytesPerSecond,
+			Interval: move.Interval(t), BytesPerSecond: t.Spec.BytesPerSecond, Withhold: move.Grouped(t),
 			To: control.Peer{Address: t.Status.Target.Address, Key: t.Status.Target.Key},
 		})
 	}
