@@ -13,6 +13,8 @@ const (
 	Driver = "stowage.local"
 	// NodeKey is the label that ties a volume of that driver to its node.
 	NodeKey = Driver + "/node"
+	// DefaultPool is the pool of a volume or a class that names none.
+	DefaultPool = "default"
 )
 
 // GroupVersion is that of every kind here.

@@ -89,6 +89,9 @@ type TransferSpec struct {
 	OldVolume *corev1.PersistentVolume      `json:"oldVolume,omitempty"`
 	NewVolume *corev1.PersistentVolume      `json:"newVolume,omitempty"`
 	OldClaim  *corev1.PersistentVolumeClaim `json:"oldClaim,omitempty"`
+	// OldVolumeSpec and OldClaimSpec are those objects' specs in JSON, if they had fields that the controller does not know.
+	OldVolumeSpec string `json:"oldVolumeSpec,omitempty"`
+	OldClaimSpec  string `json:"oldClaimSpec,omitempty"`
 	// Pods are those that had the old volume when the PV named the copy.
 	Pods []types.UID `json:"pods,omitempty"`
 }

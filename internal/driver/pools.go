@@ -15,12 +15,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
 // DefaultPool is the pool of Options.Store, and of classes that name none.
-const DefaultPool = "default"
+const DefaultPool = api.DefaultPool
 
 const identitySuffix = ".json"
 

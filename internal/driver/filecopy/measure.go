@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,13 +16,13 @@ type Size struct{ Files, Bytes int64 }
 
 // Measure adds up a tree that may be in use. It leaves out what is mounted in it, and directories that it may not read.
 func Measure(ctx context.Context, path string) (Size, error) {
-	top, err := openTop(path)
+	top, err := OpenTree(path)
 	if err != nil {
 		return Size{}, err
 	}
-	defer func() { _ = top.Close() }()
+	defer top.Close()
 	t := tally{Size: Size{Files: 1}, linked: map[inode]bool{}}
-	err = t.directory(ctx, top, 0)
+	err = t.directory(ctx, top)
 	return t.Size, err
 }
 
@@ -32,19 +31,16 @@ type tally struct {
 	linked map[inode]bool
 }
 
-func (t *tally) directory(ctx context.Context, dir *os.File, depth int) error {
-	if depth > maxDepth {
-		return errTooDeep
-	}
+func (t *tally) directory(ctx context.Context, dir Directory) error {
 	for ctx.Err() == nil {
-		names, err := dir.Readdirnames(1024)
+		names, err := dir.file.Readdirnames(1024)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
 		for _, name := range names {
-			err := t.entry(ctx, dir, name, depth)
+			err := t.entry(ctx, dir, name)
 			if err != nil && !moved(err) && !errors.Is(err, errMounted) && !errors.Is(err, fs.ErrPermission) {
 				return err
 			}
@@ -53,23 +49,23 @@ func (t *tally) directory(ctx context.Context, dir *os.File, depth int) error {
 	return ctx.Err()
 }
 
-func (t *tally) entry(ctx context.Context, dir *os.File, name string, depth int) error {
-	st, err := statAt(dir, name)
-	if err != nil || t.linked[inodeOf(st)] {
+func (t *tally) entry(ctx context.Context, dir Directory, name string) error {
+	n, _, err := dir.Node(name)
+	if err != nil || t.linked[inodeOf(n.status)] {
 		return err
 	}
 	t.Files++
-	t.Bytes += allocated(st)
-	if typeOf(st) != unix.S_IFDIR {
-		if st.Nlink > 1 {
-			t.linked[inodeOf(st)] = true
-		}
+	t.Bytes += allocated(n.status)
+	if n.Linked() {
+		t.linked[inodeOf(n.status)] = true
+	}
+	if n.Type() != unix.S_IFDIR {
 		return nil
 	}
-	child, err := openSource(dir, name, st)
+	child, err := n.Enter()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = child.Close() }()
-	return t.directory(ctx, child, depth+1)
+	defer child.Close()
+	return t.directory(ctx, child)
 }

@@ -1,6 +1,7 @@
 //go:build linux || darwin
 
-// Package filecopy copies and measures trees of files that may be in use.
+// Package filecopy copies and measures trees of files that may be in use. There are two ways through a tree: a Mirror walks it
+// in step with its copy, and all else reads it as Nodes.
 package filecopy
 
 import (

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Node is a file of a tree that is read as safely as a Mirror reads it, by one who keeps the copy in another form.
+// Node is a file of a tree that is read as safely as a Mirror reads it, by one who has no copy beside it to walk in step.
 type Node struct {
 	at     place
 	status *unix.Stat_t
@@ -79,7 +79,11 @@ func (n Node) Finish() Step {
 
 // Attributes returns the extended ones.
 func (n Node) Attributes() (map[string][]byte, error) {
-	values, err := attributesAt(n.at.from, n.at.name).read()
+	return n.read(attributesAt(n.at.from, n.at.name))
+}
+
+func (n Node) read(from attributes) (map[string][]byte, error) {
+	values, err := from.read()
 	if errors.Is(err, errNoAttribute) {
 		err = errMoved
 	}

@@ -13,7 +13,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -39,13 +38,13 @@ type Outbox struct {
 
 // Pass sends what has changed since the last. If nothing writes to the source meanwhile, the copy is then exact.
 func (o *Outbox) Pass(ctx context.Context) error {
-	top, err := openTop(o.From)
+	top, err := OpenTree(o.From)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = top.Close() }()
+	defer top.Close()
 	d := dispatch{Outbox: o, after: map[uint64]origin{}, links: map[inode]string{}}
-	if err := d.entry(ctx, place{from: top, name: ".", path: "."}); err != nil {
+	if err := d.entry(ctx, top, ".", "."); err != nil {
 		return err
 	}
 	_, err = d.flush()
@@ -82,48 +81,44 @@ func (d *dispatch) flush() ([]byte, error) {
 	return d.Send(batch)
 }
 
-func (d *dispatch) entry(ctx context.Context, at place) error {
-	now := time.Now()
-	st, err := statAt(at.from, at.name)
-	if err := cmp.Or(ctx.Err(), err); err != nil || !copied(st) {
+func (d *dispatch) entry(ctx context.Context, in Directory, name, path string) error {
+	n, ok, err := in.Node(name)
+	if err := cmp.Or(ctx.Err(), err); err != nil || !ok {
 		return err
 	}
-	if first, ok := d.links[inodeOf(st)]; ok {
-		return d.add(Step{Action: MakeLink, Path: at.path, Target: first})
+	if first, ok := d.links[inodeOf(n.status)]; ok {
+		return d.add(Step{Action: MakeLink, Path: path, Target: first})
 	}
-	if typeOf(st) == unix.S_IFDIR {
-		return d.directory(ctx, at, st)
+	if n.Type() == unix.S_IFDIR {
+		return d.directory(ctx, n, path)
 	}
-	key, stamp := maphash.String(seed, at.path), stampOf(st)
+	key, stamp := maphash.String(seed, path), stampOf(n.status)
 	state := origin{stamp: stamp.hash(), settled: true}
 	if d.sent[key] != state {
-		state.settled = stamp.settled(now, false)
-		if typeOf(st) == unix.S_IFREG {
-			err = d.file(ctx, at, st)
+		state.settled = stamp.settled(n.seen, false)
+		if n.Type() == unix.S_IFREG {
+			err = d.file(ctx, n, path)
 		} else {
-			err = d.special(at, st)
+			err = d.special(n, path)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	d.after[key] = state
-	if st.Nlink > 1 {
-		d.links[inodeOf(st)] = at.path
+	if n.Linked() {
+		d.links[inodeOf(n.status)] = path
 	}
 	return nil
 }
 
-func (d *dispatch) directory(ctx context.Context, at place, st *unix.Stat_t) error {
-	if at.depth > maxDepth {
-		return errTooDeep
-	}
-	dir, err := openSource(at.from, at.name, st)
+func (d *dispatch) directory(ctx context.Context, n Node, at string) error {
+	dir, err := n.Enter()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = dir.Close() }()
-	entries, err := dir.ReadDir(0)
+	defer dir.Close()
+	entries, err := dir.file.ReadDir(0)
 	if err != nil {
 		return err
 	}
@@ -131,33 +126,29 @@ func (d *dispatch) directory(ctx context.Context, at place, st *unix.Stat_t) err
 	var names []string
 	for _, e := range entries {
 		if e.Type()&(fs.ModeSocket|fs.ModeDevice) != 0 {
-			if st, err := statAt(dir, e.Name()); err != nil || !copied(st) {
+			if _, ok, _ := dir.Node(e.Name()); !ok {
 				continue
 			}
 		}
 		names = append(names, e.Name())
 	}
 	slices.Sort(names)
-	if err := d.add(Step{Action: MakeDirectory, Path: at.path, Names: names}); err != nil {
+	if err := d.add(Step{Action: MakeDirectory, Path: at, Names: names}); err != nil {
 		return err
 	}
 	for _, name := range names {
-		err := d.entry(ctx, place{from: dir, name: name, path: path.Join(at.path, name), depth: at.depth + 1})
-		if err != nil && !moved(err) {
+		if err := d.entry(ctx, dir, name, path.Join(at, name)); err != nil && !moved(err) {
 			return err
 		}
 	}
-	return d.finish(at, st, attributesOf(dir))
+	return d.finish(n, at, attributesOf(dir.file))
 }
 
-func (d *dispatch) special(at place, st *unix.Stat_t) (err error) {
-	step := Step{Action: MakeNode, Path: at.path, Mode: typeOf(st)}
-	if typeOf(st) == unix.S_IFLNK {
+func (d *dispatch) special(n Node, path string) (err error) {
+	step := Step{Action: MakeNode, Path: path, Mode: n.Type()}
+	if n.Type() == unix.S_IFLNK {
 		step.Action = MakeSymlink
-		step.Target, err = readlink(at.from, at.name)
-	}
-	if errors.Is(err, unix.EINVAL) {
-		return errMoved
+		step.Target, err = n.Target()
 	}
 	if err == nil {
 		err = d.add(step)
@@ -165,35 +156,26 @@ func (d *dispatch) special(at place, st *unix.Stat_t) (err error) {
 	if err != nil {
 		return err
 	}
-	return d.finish(at, st, attributesAt(at.from, at.name))
+	return d.finish(n, path, attributesAt(n.at.from, n.at.name))
 }
 
-func (d *dispatch) finish(at place, st *unix.Stat_t, from attributes) error {
-	values, err := from.read()
-	if errors.Is(err, errNoAttribute) {
-		return errMoved
+func (d *dispatch) finish(n Node, path string, from attributes) (err error) {
+	step := n.Finish()
+	step.Path = path
+	if step.Attributes, err = n.read(from); err != nil {
+		return err
 	}
-	if err != nil {
-		return failure("read attributes of", at.from, at.name, err)
-	}
-	return d.add(Step{
-		Action: Finish, Path: at.path, Mode: modeBits(st.Mode), Owner: st.Uid, Group: st.Gid, Attributes: values,
-		Accessed: time.Unix(st.Atim.Unix()), Modified: time.Unix(st.Mtim.Unix()),
-	})
+	return d.add(step)
 }
 
-func (d *dispatch) file(ctx context.Context, at place, st *unix.Stat_t) error {
-	f, err := openSource(at.from, at.name, st)
+func (d *dispatch) file(ctx context.Context, n Node, path string) error {
+	f, err := n.Open()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	// A write through mmap stamps the file only if it finds the page clean.
-	if err := writeBack(f); err != nil {
-		return err
-	}
 	stopReadahead(f)
-	if err := d.add(Step{Action: MakeFile, Path: at.path, End: st.Size}); err != nil {
+	if err := d.add(Step{Action: MakeFile, Path: path, End: n.Size()}); err != nil {
 		return err
 	}
 	var done int64
@@ -201,26 +183,26 @@ func (d *dispatch) file(ctx context.Context, at place, st *unix.Stat_t) error {
 		if end <= done {
 			return nil
 		}
-		return d.add(Step{Action: Clear, Path: at.path, Start: done, End: end})
+		return d.add(Step{Action: Clear, Path: path, Start: done, End: end})
 	}
 	err = extents(f, func(start, end int64) error {
-		if start >= st.Size {
+		if start >= n.Size() {
 			return io.EOF
 		}
 		err := clearTo(start)
-		done = min(end, st.Size)
+		done = min(end, n.Size())
 		for ; start < done && err == nil; start += window {
-			err = cmp.Or(ctx.Err(), d.data(f, at.path, start, min(done, start+window)))
+			err = cmp.Or(ctx.Err(), d.data(f, path, start, min(done, start+window)))
 		}
 		return err
 	})
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if err := clearTo(st.Size); err != nil {
+	if err := clearTo(n.Size()); err != nil {
 		return err
 	}
-	return d.finish(at, st, attributesOf(f))
+	return d.finish(n, path, attributesOf(f))
 }
 
 // data sends the chunks of a range that the copy lacks. Sending a short range is quicker than asking about it.

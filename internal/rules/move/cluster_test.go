@@ -27,6 +27,8 @@ type cluster struct {
 	serial  int
 	// guarded is set while a disruption budget refuses evictions.
 	guarded bool
+	// specs stands for the fields of claims and volumes that our types lack.
+	specs map[types.UID]string
 }
 
 func keyOf(object Object) string { return fmt.Sprintf("%T/%s", object, object.GetName()) }
@@ -84,6 +86,7 @@ func (c *cluster) apply(w Write) bool {
 			return false
 		}
 		c.create(w.Object)
+		c.specs[c.objects[keyOf(w.Object)].GetUID()] = w.Spec
 	case Evict, EvictAtOnce, TryEvict:
 		if stored == nil || stored.GetUID() != w.Object.GetUID() {
 			return true
@@ -113,6 +116,7 @@ func (c *cluster) apply(w Write) bool {
 // world hides the pods whenever the controller would not read them.
 func (c *cluster) world(claim string) *World {
 	w := NewWorld(epoch.Add(gathering))
+	w.Specs = c.specs
 	w.Transfers = list[*api.VolumeTransfer](c)
 	fill(c, w.Moves)
 	fill(c, w.Restores)
@@ -145,7 +149,7 @@ func sized(bytes int64) corev1.ResourceList {
 
 // newCluster has the nodes a, b and c, and the class stowage.
 func newCluster() *cluster {
-	c := &cluster{objects: map[string]Object{}}
+	c := &cluster{objects: map[string]Object{}, specs: map[types.UID]string{}}
 	for _, name := range []string{"a", "b", "c"} {
 		labels := map[string]string{api.NodeKey: name, corev1.LabelHostname: name}
 		c.create(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}})
@@ -191,6 +195,7 @@ func (c *cluster) addClaim(name, class string) {
 		volume.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: api.Driver, VolumeHandle: "/" + name}
 	}
 	c.create(volume)
+	c.specs[claim.UID], c.specs[get[*corev1.PersistentVolume](c, volume.Name).UID] = "of claim "+name, "of "+volume.Name
 }
 
 // newPod returns the pod of a StatefulSet. Its finalizer stands for the wait for its node.

@@ -56,7 +56,9 @@ func (w *World) planImport(t *api.VolumeTransfer, wish api.MoveSpec) error {
 	}
 	// These are the parameters that the driver has a PV keep.
 	attributes := maps.Clone(order.Parameters)
-	maps.DeleteFunc(attributes, func(key, value string) bool { return key != keep.Parameter && (key != poolKey || value == DefaultPool) })
+	maps.DeleteFunc(attributes, func(key, value string) bool {
+		return key != keep.Parameter && (key != poolKey || value == api.DefaultPool)
+	})
 	next, err := order.Fulfil(provisioning.Disk{
 		Handle: t.Name, Bytes: max(wish.SizeBytes, SizeOf(&order.Volume)), Attributes: attributes,
 		Segments: []provisioning.Segment{{api.NodeKey: node}},
@@ -135,7 +137,7 @@ func (w *World) importing(t *api.VolumeTransfer) Step {
 		return hold(claim, "keeping the claim until its successor can be made")
 	case at(t, api.Switching):
 		return update(t, "the old data is safe", func(t *api.VolumeTransfer) {
-			t.Spec.Stage = api.Stopping
+			t.Spec.Stage, t.Spec.OldClaimSpec = api.Stopping, w.Specs[claim.UID]
 			t.Spec.OldClaim = &corev1.PersistentVolumeClaim{ObjectMeta: blueprint(claim.ObjectMeta), Spec: *claim.Spec.DeepCopy()}
 		})
 	case claim != nil && claim.DeletionTimestamp == nil:
@@ -157,15 +159,19 @@ func (w *World) rebind(t *api.VolumeTransfer, wanted *corev1.PersistentVolume, n
 			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: t.Spec.Namespace, Name: t.Spec.Claim.Name,
 		}
 	}
+	create := remake(Create, heir(t.Spec.OldClaim, wanted, t.Spec.ToNode), t.Spec.OldClaimSpec, reason)
 	switch {
 	case volume == nil:
 		volume = wanted.DeepCopy()
 		reserve(volume)
+		if volume.Name == t.Spec.Volume {
+			return remake(Create, volume, t.Spec.OldVolumeSpec, reason)
+		}
 		return do(Create, volume, reason)
 	case heldBy(volume, t.Spec.Claim.UID):
 		return update(volume, reason, reserve)
 	case w.claim(t) != nil:
-		return release(claim, reason, ownFinalizers...).then(do(Create, heir(t.Spec.OldClaim, wanted, t.Spec.ToNode), reason))
+		return release(claim, reason, ownFinalizers...).then(create)
 	case claim != nil && inspect.Bound(claim, volume):
 		return setPolicy(volume, policyOf(wanted), reason).then(advance(t, next, "the claim is bound"))
 	case claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != volume.Name:
@@ -176,7 +182,7 @@ func (w *World) rebind(t *api.VolumeTransfer, wanted *corev1.PersistentVolume, n
 	case w.NamespaceEnds, volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID != "":
 		return advance(t, next, "the claim was deleted, and its volume is kept")
 	}
-	return do(Create, heir(t.Spec.OldClaim, wanted, t.Spec.ToNode), reason)
+	return create
 }
 
 // heir returns a claim like the old one, for a volume.

@@ -180,6 +180,9 @@ func (m *model) checkOutcome() {
 			m.fail(fmt.Sprintf("claim %s has the disk %+v after %d writes", claim.Name, d, m.acknowledged[claim.Name]))
 		case policyOf(volume) == retain || held(claim) || selected != "" && selected != d.node:
 			m.fail(fmt.Sprintf("claim %s is left with %+v, and its volume with %s", claim.Name, claim.ObjectMeta, policyOf(volume)))
+		case volume.Name == "pv-"+claim.Name && m.specs[volume.UID] != "of "+volume.Name,
+			claim.Annotations != nil && m.specs[claim.UID] != "of claim "+claim.Name:
+			m.fail(fmt.Sprintf("claim %s or its volume has lost the fields that we do not know", claim.Name))
 		case m.class == "local-path" && handleOf(volume) != "":
 			if kept++; m.disks["/data"] == nil || policyOf(get[*corev1.PersistentVolume](m.cluster, "pv-data")) != retain {
 				m.fail("the old data of an import is not kept")

@@ -18,14 +18,11 @@ import (
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
-// DefaultPool is the pool of a volume or a class that names none.
-const DefaultPool = "default"
-
 const poolKey = "pool"
 
 // PoolOf returns the pool of a volume of the local driver.
 func PoolOf(volume *corev1.PersistentVolume) string {
-	return cmp.Or(volume.Spec.CSI.VolumeAttributes[poolKey], DefaultPool)
+	return cmp.Or(volume.Spec.CSI.VolumeAttributes[poolKey], api.DefaultPool)
 }
 
 // checkNode says why the pods of a group of claims could not run on a node, once those claims are there.
@@ -88,7 +85,7 @@ func (w *World) room(node, pool, preferred string) (free, largest int64, known b
 	for _, c := range w.Capacities {
 		class := w.Classes[c.StorageClassName]
 		switch {
-		case class == nil || class.Provisioner != api.Driver || cmp.Or(class.Parameters[poolKey], DefaultPool) != pool:
+		case class == nil || class.Provisioner != api.Driver || cmp.Or(class.Parameters[poolKey], api.DefaultPool) != pool:
 		case c.NodeTopology == nil || c.NodeTopology.MatchLabels[api.NodeKey] != node || c.Capacity == nil:
 		case class.Name == preferred && c.MaximumVolumeSize != nil:
 			return amount.Bytes(*c.Capacity), amount.Bytes(*c.MaximumVolumeSize), true

@@ -39,7 +39,7 @@ func successor(t *api.VolumeTransfer) *corev1.PersistentVolume {
 	source := volume.Spec.CSI
 	source.VolumeHandle = t.Name
 	delete(source.VolumeAttributes, poolKey)
-	if t.Spec.ToPool != DefaultPool {
+	if t.Spec.ToPool != api.DefaultPool {
 		if source.VolumeAttributes == nil {
 			source.VolumeAttributes = map[string]string{}
 		}
@@ -53,9 +53,10 @@ func successor(t *api.VolumeTransfer) *corev1.PersistentVolume {
 func (w *World) replace(t *api.VolumeTransfer, wanted *corev1.PersistentVolume, node string) (_ Step, done bool) {
 	volume, claim := w.Volumes[t.Spec.Volume], w.claim(t)
 	reason := fmt.Sprintf("pointing volume %s at node %s", t.Spec.Volume, node)
+	create := remake(Create, wanted, t.Spec.OldVolumeSpec, reason)
 	switch handle := handleOf(volume); {
 	case volume == nil:
-		return do(Create, wanted, reason), false
+		return create, false
 	case handle != t.Spec.Handle && handle != t.Name:
 		return wait("volume %s was replaced by somebody else: delete it, with the reclaim policy Retain", volume.Name), false
 	case handle == handleOf(wanted) && volume.DeletionTimestamp == nil:
@@ -71,17 +72,17 @@ func (w *World) replace(t *api.VolumeTransfer, wanted *corev1.PersistentVolume, 
 	}
 	// The next write is the PV's last, so this is the version to keep: it may have grown since it was recorded.
 	if handleOf(volume) == t.Spec.Handle {
-		last := record(volume)
+		last, spec := record(volume), w.Specs[volume.UID]
 		last.Finalizers, last.Spec.PersistentVolumeReclaimPolicy = t.Spec.OldVolume.Finalizers, policyOf(t.Spec.OldVolume)
-		if !amount.Semantic.DeepEqual(last, t.Spec.OldVolume) {
-			return update(t, reason, func(t *api.VolumeTransfer) { t.Spec.OldVolume = last }), false
+		if !amount.Semantic.DeepEqual(last, t.Spec.OldVolume) || spec != t.Spec.OldVolumeSpec {
+			return update(t, reason, func(t *api.VolumeTransfer) { t.Spec.OldVolume, t.Spec.OldVolumeSpec = last, spec }), false
 		}
 	}
 	remove := do(Delete, volume, reason)
 	if volume.DeletionTimestamp != nil {
 		remove = release(volume, reason, volume.Finalizers...)
 	}
-	return remove.then(do(Create, wanted, reason)), false
+	return remove.then(create), false
 }
 
 func policyOf(volume *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPolicy {

@@ -158,7 +158,8 @@ func (w *World) planFailover(move *api.VolumeMove) (*api.VolumeTransfer, error) 
 	}
 	t := own.DeepCopy()
 	t.Spec.Purpose, t.Spec.Stage, t.Spec.Move, t.Spec.Force = api.ForFailover, api.Promoting, move.UID, move.Spec.Force
-	t.Spec.OldVolume = record(w.VolumeOf(move.Name))
+	volume := w.VolumeOf(move.Name)
+	t.Spec.OldVolume, t.Spec.OldVolumeSpec = record(volume), w.Specs[volume.UID]
 	return t, w.checkNode(t.Spec.ToNode, group)
 }
 

@@ -38,6 +38,8 @@ type Object interface {
 type Write struct {
 	Verb         Verb
 	Object, Seen Object
+	// Spec, if set, is that of the object whose place a new one takes, in JSON. The fields that our types lack come from it.
+	Spec string
 }
 
 // Step is what to do next, and why. The writes are made in order until one fails. With none, the reason says what is awaited.
@@ -50,6 +52,11 @@ func wait(format string, args ...any) Step { return Step{Reason: fmt.Sprintf(for
 
 func do(verb Verb, object Object, reason string) Step {
 	return Step{Writes: []Write{{Verb: verb, Object: object}}, Reason: reason}
+}
+
+// remake creates, or tries to, a PV or a claim in the place of one that had a spec.
+func remake(verb Verb, object Object, spec, reason string) Step {
+	return Step{Writes: []Write{{Verb: verb, Object: object, Spec: spec}}, Reason: reason}
 }
 
 func update[T Object](seen T, reason string, change func(T)) Step {

@@ -150,14 +150,14 @@ func (w *World) copying(t *api.VolumeTransfer) Step {
 		if others := without(w.claim(t).Finalizers, ownFinalizers...); len(others) > 0 {
 			return wait("the claim cannot be made again while it has the finalizer %s", others[0])
 		}
-		rehearsal = rehearsal.then(do(TryCreate, heir(w.claim(t), t.Spec.NewVolume, t.Spec.ToNode), ""))
+		rehearsal = rehearsal.then(remake(TryCreate, heir(w.claim(t), t.Spec.NewVolume, t.Spec.ToNode), w.Specs[t.Spec.Claim.UID], ""))
 	}
 	// The pods may be others than at the start. Even those of an import must be able to come back to the same node.
 	if err := w.checkNode(t.Spec.ToNode, groupOf(t)); err != nil {
 		return wait("%v", err)
 	}
 	return rehearsal.then(update(t, "the copy has caught up", func(t *api.VolumeTransfer) {
-		t.Spec.Stage, t.Spec.OldVolume = api.Switching, record(volume)
+		t.Spec.Stage, t.Spec.OldVolume, t.Spec.OldVolumeSpec = api.Switching, record(volume), w.Specs[volume.UID]
 	}))
 }
 

@@ -27,6 +27,8 @@ type World struct {
 	Nodes      map[string]*corev1.Node
 	Pods       []corev1.Pod
 	Capacities []storagev1.CSIStorageCapacity
+	// Specs has, in JSON, the spec of each claim and volume that has fields which our types lack.
+	Specs map[types.UID]string
 }
 
 // NewWorld returns an empty world.
@@ -34,7 +36,7 @@ func NewWorld(now time.Time) *World {
 	return &World{
 		Now: now, Moves: map[string]*api.VolumeMove{}, Restores: map[string]*api.VolumeRestore{},
 		Claims: map[string]*corev1.PersistentVolumeClaim{}, Volumes: map[string]*corev1.PersistentVolume{},
-		Classes: map[string]*storagev1.StorageClass{}, Nodes: map[string]*corev1.Node{},
+		Classes: map[string]*storagev1.StorageClass{}, Nodes: map[string]*corev1.Node{}, Specs: map[types.UID]string{},
 	}
 }
 

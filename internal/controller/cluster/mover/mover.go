@@ -135,9 +135,9 @@ func (p *pass) perform(ctx context.Context, decide func() move.Step) (obstacle s
 func (m *mover) write(ctx context.Context, w move.Write) (err error) {
 	switch w.Verb {
 	case move.Create:
-		err = m.client.Create(ctx, w.Object)
+		err = m.create(ctx, w)
 	case move.TryCreate:
-		err = client.IgnoreAlreadyExists(m.client.Create(ctx, w.Object, client.DryRunAll))
+		err = client.IgnoreAlreadyExists(m.create(ctx, w, client.DryRunAll))
 	case move.Update:
 		err = write.Save(ctx, m.client, w.Seen, w.Object)
 	case move.UpdateStatus:

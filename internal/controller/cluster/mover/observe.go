@@ -96,7 +96,8 @@ func (o Observer) addClaim(ctx context.Context, w *move.World, key client.Object
 	if err != nil && !meta.IsNoMatchError(err) {
 		return err
 	}
-	if w.Claims[key.Name], err = read.Namespaced[corev1.PersistentVolumeClaim](ctx, o.Live, key.Namespace, key.Name); err != nil {
+	whole := specKeeper{o.Live, w.Specs}
+	if w.Claims[key.Name], err = read.Namespaced[corev1.PersistentVolumeClaim](ctx, whole, key.Namespace, key.Name); err != nil {
 		return err
 	}
 	var volumes []string
@@ -110,7 +111,7 @@ func (o Observer) addClaim(ctx context.Context, w *move.World, key client.Object
 		}
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(volumes))) {
-		if w.Volumes[name], err = read.Global[corev1.PersistentVolume](ctx, o.Live, name); err != nil {
+		if w.Volumes[name], err = read.Global[corev1.PersistentVolume](ctx, whole, name); err != nil {
 			return err
 		}
 	}

@@ -103,7 +103,7 @@ func (r *reconciler) receive(t *api.VolumeTransfer, call move.Call) request {
 		Copy: t.Name, Step: control.Step(call), From: t.Status.Source.Key, Claim: claimOf(t),
 		Standby: t.Spec.Purpose != api.ForMove, Base: t.Spec.Base,
 	}
-	if t.Spec.ToPool != move.DefaultPool {
+	if t.Spec.ToPool != api.DefaultPool {
 		incoming.Pool = t.Spec.ToPool
 	}
 	return func(ctx context.Context) (control.Transfer, error) {
