@@ -117,19 +117,23 @@ func (b *box) followFix(t *testing.T, claim, start string) {
 }
 
 func emptyNode(t *testing.T, b *box) {
-	pair := strings.Replace(single("pair", "stowage-wait"), "mountPath: /data}", "mountPath: /data}, {name: logs, mountPath: /logs}", 1) + `
+	pair := strings.Replace(single("pair", "stowage-wait"), "mountPath: /data}]",
+		"mountPath: /data}, {name: logs, mountPath: /logs}], volumeDevices: [{name: raw, devicePath: /dev/raw}]", 1) + `
     - metadata: {name: logs}
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 32Mi}}, storageClassName: plain}
+    - metadata: {name: raw}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 32Mi}}, storageClassName: stowage-wait, volumeMode: Block}
 `
 	a := b.deploy(t, "pair", class("plain", "backend: directory")+pair)
 	from := a.node(t)
 	b.write(t, filepath.Join(b.mounted(t, a.pod, "logs").Path, "log"), "in a directory")
+	b.write(t, b.mounted(t, a.pod, "raw").Path, "on a device")
 	b.up(t, claim("bare", waits)+podOn(from, "bare", "bare"))
 	b.takeSnapshot(t, a.claim)
 
 	b.kubectl(t, "cordon", from)
 	output, err := b.try("", "stowage", "move", "--from-node="+from)
-	contains(t, output, "share a pod, so they go together", "Moved 2 of 3 volumes",
+	contains(t, output, "share a pod, so they go together", "Moved 3 of 4 volumes",
 		"Not moved: claim default/bare: nothing would recreate pod bare", "Snapshot default/"+a.claim+" stays on node "+from)
 	if err == nil || err.Error() != "exit status 1" {
 		t.Errorf("with a volume left, the command ended with %v, want exit status 1", err)
@@ -138,6 +142,7 @@ func emptyNode(t *testing.T, b *box) {
 	to := b.field(t, "volumemove/"+a.claim, ".status.toNode")
 	a.assertRunsOn(t, to)
 	b.assertHolds(t, filepath.Join(b.mounted(t, a.pod, "logs").Path, "log"), "in a directory")
+	contains(t, b.run(t, "", "head", "--bytes=11", b.mounted(t, a.pod, "raw").Path), "on a device")
 
 	// The advice about the snapshot holds.
 	b.up(t, claim("restored", fromSnapshot(a.claim)))
