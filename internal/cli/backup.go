@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/restore"
@@ -34,8 +33,7 @@ The subcommands read a repository, and need no cluster.`,
 	cmd.Flags().StringVar(&name, "name", "", "the VolumeSnapshot's name (default: the claim's name and the time)")
 	cmd.Flags().StringVar(&options.BackupClass, "class", api.BackupClass, "the VolumeSnapshotClass that names the repository")
 	cmd.Flags().DurationVar(&options.Timeout, "timeout", 5*time.Minute, "how long to wait for a backup that makes no progress")
-	kubectl := genericclioptions.NewConfigFlags(true)
-	kubectl.AddFlags(cmd.Flags())
+	kubectl := addKubectlFlags(cmd.Flags())
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/stowage/stowage/internal/explain"
 	"github.com/stowage/stowage/internal/explain/report"
@@ -45,8 +44,7 @@ something is, and 2 on an error.`,
 	cmd.Flags().BoolVarP(&query.AllNamespaces, "all-namespaces", "A", false, "explain the whole cluster")
 	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil,
 		"file or directory to explain in place of a cluster; - for standard input; repeatable")
-	kubectl := genericclioptions.NewConfigFlags(true)
-	kubectl.AddFlags(cmd.Flags())
+	kubectl := addKubectlFlags(cmd.Flags())
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if len(args) == 2 && strings.Contains(args[0], "/") {
@@ -58,15 +56,10 @@ something is, and 2 on an error.`,
 				return err
 			}
 		}
-		// Credentials given as flags stay out of the suggested commands.
-		for _, name := range []string{"kubeconfig", "context", "cluster", "user", "server"} {
-			if flag := cmd.Flag(name); flag.Changed {
-				query.KubectlFlags = append(query.KubectlFlags, "--"+name+"="+flag.Value.String())
-			}
-		}
+		query.KubectlFlags = clusterFlags(cmd)
 		var found *report.Report
 		if len(files) > 0 {
-			found, err = explainFiles(cmd, files, *kubectl.Namespace, query)
+			found, err = explainFiles(cmd, files, kubectl.Context.Namespace, query)
 		} else {
 			found, err = explainCluster(cmd, kubectl, query)
 		}
@@ -97,7 +90,7 @@ func explainFiles(cmd *cobra.Command, files []string, namespace string, query ex
 	return explain.Files(objects, query)
 }
 
-func explainCluster(cmd *cobra.Command, kubectl *genericclioptions.ConfigFlags, query explain.Query) (*report.Report, error) {
+func explainCluster(cmd *cobra.Command, kubectl *kubectlFlags, query explain.Query) (*report.Report, error) {
 	if query.AllNamespaces && query.Target.Name != "" {
 		return nil, errors.New("an object cannot be found by name across all namespaces; drop -A, and use -n")
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/move"
@@ -69,8 +68,7 @@ With --from-node or --from-class, the exit code is 1 if some volume stays.`,
 	set.BoolVar(&flags.dryRun, "dry-run", false, "print the plan and change nothing")
 	set.StringVar(&flags.bandwidth, "bandwidth", "", "bytes a second for each volume while its application runs, such as 50Mi")
 	set.IntVar(&flags.parallel, "parallel", 3, "how many pods' volumes --from-node and --from-class move at a time")
-	kubectl := genericclioptions.NewConfigFlags(true)
-	kubectl.AddFlags(set)
+	kubectl := addKubectlFlags(set)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		claim, err := flags.parse(args)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/explain"
@@ -67,11 +66,7 @@ all namespaces unless you give -n. It changes no claim that exists.`,
 	cmd.Flags().BoolVar(&flags.restartPods, "restart-pods", false, "evict the claim's pods once the snapshot's copy is whole")
 	cmd.Flags().StringVar(&flags.volume, "volume", "", "the kept PV to take with --from deleted, in place of the newest")
 	cmd.Flags().DurationVar(&flags.Timeout, "timeout", 5*time.Minute, "how long to wait for pods to stop, or a claim to bind")
-	kubectl := genericclioptions.NewConfigFlags(true)
-	// kubectl's --as, for impersonation, gives way to ours.
-	kubectl.Impersonate = nil
-	kubectl.AddFlags(cmd.Flags())
-	kubectl.Impersonate = cmd.Flags().String("as-user", "", "Username to impersonate for the operation, as kubectl's --as")
+	kubectl := addKubectlFlags(cmd.Flags())
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := flags.parse(args); err != nil {
@@ -79,7 +74,7 @@ all namespaces unless you give -n. It changes no claim that exists.`,
 		}
 		return withRestorer(cmd, kubectl, flags.Options, func(r *restore.Restorer) error {
 			if flags.all {
-				return flags.restoreAll(cmd.Context(), r, *kubectl.Namespace)
+				return flags.restoreAll(cmd.Context(), r, kubectl.Context.Namespace)
 			}
 			return flags.restoreOne(cmd.Context(), r)
 		})
@@ -89,7 +84,7 @@ all namespaces unless you give -n. It changes no claim that exists.`,
 
 // withRestorer calls work with a restorer for the cluster and namespace of kubectl's flags, and a progress bar.
 func withRestorer(
-	cmd *cobra.Command, kubectl *genericclioptions.ConfigFlags, options restore.Options, work func(*restore.Restorer) error,
+	cmd *cobra.Command, kubectl *kubectlFlags, options restore.Options, work func(*restore.Restorer) error,
 ) error {
 	config, namespace, err := kubectlTarget(kubectl)
 	if err != nil {
@@ -182,14 +177,4 @@ func nameOf(text, kind string) string {
 		return ""
 	}
 	return ref.Name
-}
-
-// clusterFlags returns those of kubectl's flags that lead to the cluster. Credentials stay out of suggested commands.
-func clusterFlags(cmd *cobra.Command) (flags []string) {
-	for _, name := range []string{"kubeconfig", "context", "cluster", "user", "server"} {
-		if flag := cmd.Flag(name); flag.Changed {
-			flags = append(flags, "--"+name+"="+flag.Value.String())
-		}
-	}
-	return flags
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/stowage/stowage/internal/terminal"
@@ -47,8 +46,7 @@ on an error.`,
 		"annotation that holds a pod's index (default "+tracker.JobIndexAnnotation+")")
 	flags.StringVar(&options.IndexLabel, "index-label", "", "label that holds a pod's index, such as apps.kubernetes.io/pod-index")
 	flags.DurationVar(&duration, "duration", 0, "how long to watch; 0 is until an interrupt")
-	kubectl := genericclioptions.NewConfigFlags(true)
-	kubectl.AddFlags(flags)
+	kubectl := addKubectlFlags(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if options.Annotation == "" {
