@@ -97,7 +97,7 @@ func claimHold(w *world.World, at report.Focus, i int) (string, []report.Fix) {
 				Command:     remedy.Kubectl(w, "describe", claim),
 			}}
 		}
-		return "the volume controller to notice that no pod uses it", []report.Fix{remedy.CheckController(w)}
+		return "the volume controller to notice that no pod uses it", []report.Fix{remedy.CheckController(w, claim)}
 	case snapshot.ClaimFinalizer:
 		var names []string
 		for _, snap := range w.Snapshots {
@@ -156,13 +156,13 @@ func terminatingVolume(w *world.World, at report.Focus) *report.Finding {
 		hold, fix := "a controller to clean up", dropFinalizer(w, volume, i)
 		switch attachments := w.Attachments[volume.Name]; {
 		case finalizer == protection.VolumeFinalizer:
-			hold, fix = "the volume controller to notice that it is not bound", remedy.CheckController(w)
+			hold, fix = "the volume controller to notice that it is not bound", remedy.CheckController(w, volume)
 		case strings.HasPrefix(finalizer, "external-attacher/") && len(attachments) > 0:
 			hold = "node " + attachments[0].Spec.NodeName + " to let it go"
 			fix = report.Fix{Description: "see why the volume is not detached", Command: remedy.Kubectl(w, "describe", attachments[0])}
 		case finalizer == provisioning.VolumeFinalizer, finalizer == storagehelpers.PVDeletionInTreeProtectionFinalizer:
 			hold = "its provisioner to delete the disk" + deletionTrouble(w, at)
-			finding.Fix(remedy.FindPods(w, "check that the provisioner is running, and read its log"))
+			finding.Fix(remedy.Inspect(w, volume, "check that the provisioner is running, and read its log"))
 		}
 		holds = append(holds, fmt.Sprintf("%s (finalizer %s)", hold, finalizer))
 		finding.Fix(fix)

@@ -36,7 +36,7 @@ func Volume(w *world.World, volume *corev1.PersistentVolume) *report.Finding {
 	if ref == nil || !binding.IsAbandoned(volume, w.Claim(ref.Namespace, ref.Name)) {
 		return report.New(report.WaitsForBinder, volume, at, report.RoleVolume,
 			"the volume has been freed, and the volume controller has not noticed yet").
-			Fix(remedy.CheckController(w))
+			Fix(remedy.CheckController(w, volume))
 	}
 
 	step := w.Run(func() binding.Step { return w.Binder.ForVolume(w.Binder.Volume(volume.Name)) })
@@ -53,7 +53,8 @@ func Volume(w *world.World, volume *corev1.PersistentVolume) *report.Finding {
 		if trouble != "" {
 			finding.Cause = report.ReclaimFailed
 		}
-		return finding.Fix(remedy.FindPods(w, "if this lasts, check that "+binding.Deleter(volume)+" is running, and read its log"), keep)
+		return finding.Fix(remedy.Inspect(w, volume, "if this lasts, check that "+binding.Deleter(volume)+" is running, and read its log"),
+			keep)
 	case volume.Status.Phase == corev1.VolumeFailed, step.Action == binding.None:
 		finding.Cause, finding.Message = report.ReclaimFailed, cmp.Or(volume.Status.Message, step.Message)
 		if step.Action == binding.None {
@@ -61,7 +62,7 @@ func Volume(w *world.World, volume *corev1.PersistentVolume) *report.Finding {
 		}
 		return finding.Fix(reuse(w, volume)...)
 	default:
-		return finding.Fix(remedy.CheckController(w), keep)
+		return finding.Fix(remedy.CheckController(w, volume), keep)
 	}
 }
 

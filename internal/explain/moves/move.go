@@ -46,7 +46,7 @@ func UnderWay(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Findi
 		finding.Fix(report.Fix{Description: "wait for the move, or cancel it", Command: remedy.Kubectl(w, "delete", asked, "--wait=false")})
 	}
 	if controllersTurn {
-		finding.Fix(remedy.FindPods(w, "if this lasts, check that a stowage controller runs volume-move-controller"))
+		finding.Fix(remedy.Inspect(w, asked, "if this lasts, check that a stowage controller runs volume-move-controller"))
 	}
 	return finding
 }

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/stowage/stowage/internal/explain/input"
 	"github.com/stowage/stowage/internal/explain/pick"
@@ -87,7 +86,7 @@ func expanding(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Find
 	} else if event := w.LastEvent(claim, world.Because("VolumeResizeFailed")); event != nil {
 		finding.Message += "; the last error is: " + event.Message
 	}
-	return finding.Fix(remedy.FindPods(w, "the resizer tries again by itself; if this lasts, read its log"))
+	return finding.Fix(remedy.Inspect(w, claim, "the resizer tries again by itself; if this lasts, read its log"))
 }
 
 // growUnused is the fix that keeps a claim's pods away until its volume has grown.
@@ -152,7 +151,7 @@ func noResizer(w *world.World, finding *report.Finding) *report.Finding {
 		if volume != nil {
 			finding.Message += fmt.Sprintf(": driver %s runs without one, or cannot expand volumes", world.DriverOf(volume))
 		}
-		return finding.Fix(remedy.FindPods(w,
+		return finding.Fix(remedy.Inspect(w, claim,
 			"run a resizer beside the driver: the csi-resizer sidecar, or stowage controller with --csi-address"))
 	}
 	size := claim.Spec.Resources.Requests.Storage()
@@ -163,33 +162,6 @@ func noResizer(w *world.World, finding *report.Finding) *report.Finding {
 			remedy.PatchWith(w, claim, []string{"--subresource=status"}, []remedy.Op{remedy.Set("/status/capacity/storage", size)})),
 		Warning: "The commands change only the record. They add no space.",
 	})
-}
-
-func modifying(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Finding {
-	status := claim.Status.ModifyVolumeStatus
-	failure := conditionClause(claim, corev1.PersistentVolumeClaimVolumeModifyVolumeError)
-	if status == nil || status.TargetVolumeAttributesClassName != ptr.Deref(claim.Spec.VolumeAttributesClassName, "") ||
-		status.Status == corev1.PersistentVolumeClaimModifyVolumeInProgress && failure == "" {
-		return nil
-	}
-	target := status.TargetVolumeAttributesClassName
-	finding := w.ClaimFinding(report.ModificationStuck, claim, report.RoleVolume,
-		"the change to attributes class %s is %s%s", target, status.Status, failure)
-	waiting := conditions.Find(claim, corev1.PersistentVolumeClaimVolumeModifyingVolume)
-	if failure == "" && waiting != nil && waiting.Message != "" {
-		finding.Message += ": " + waiting.Message
-	}
-	if status.Status == corev1.PersistentVolumeClaimModifyVolumePending {
-		finding.Fix(report.Fix{
-			Description: "create VolumeAttributesClass " + target + " if it is missing",
-			Command:     remedy.Command(w, "get", "volumeattributesclasses"),
-		})
-	}
-	back := remedy.Remove("/spec/volumeAttributesClassName")
-	if current := claim.Status.CurrentVolumeAttributesClassName; current != nil {
-		back = remedy.Set(back.Path, current)
-	}
-	return finding.Fix(report.Fix{Description: "go back to the attributes that the volume has", Command: remedy.Patch(w, claim, back)})
 }
 
 func conditionClause(claim *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType) string {

@@ -48,7 +48,7 @@ func Schedule(w *world.World, s *api.SnapshotSchedule) *report.Finding {
 		})
 	case !w.Offline && missedRun(w, s):
 		finding.Message = "no controller has begun the run that was due at " + due.UTC().Format(time.RFC3339)
-		finding.Fix(remedy.FindPods(w, "check that a stowage controller runs snapshot-schedule-controller"))
+		finding.Fix(remedy.Inspect(w, s, "check that a stowage controller runs snapshot-schedule-controller"))
 	default:
 		return nil
 	}

@@ -40,14 +40,14 @@ func Snapshot(w *world.World, snap *snapshotv1.VolumeSnapshot) *report.Finding {
 	case plan.Step == snapshot.WaitForRestore:
 		return finding.Fix(report.Fix{Description: "let that claim be provisioned, or delete it"})
 	case plan.Step == snapshot.WaitForDriver:
-		return finding.Fix(remedy.FindPods(w, "if this lasts, read the log of the driver's snapshotter"))
+		return finding.Fix(remedy.Inspect(w, snap, "if this lasts, read the log of the driver's snapshotter"))
 	case trusted:
 		finding.Message = "the snapshot controller has not acted on it yet"
 	default:
 		finding.Message = "it has reported no error"
 	}
 	finding.Message = cmp.Or(ptr.Deref(failure.Message, ""), finding.Message)
-	return finding.Fix(remedy.FindPods(w,
+	return finding.Fix(remedy.Inspect(w, snap,
 		"if this lasts, check that a snapshot controller is running: the stock one, or stowage controller"))
 }
 

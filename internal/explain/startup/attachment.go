@@ -67,7 +67,7 @@ func unattached(w *world.World, at report.Focus) *report.Finding {
 	case plan.Step == attachment.WaitForDriver && (here.Status.AttachError != nil || here.Status.DetachError != nil):
 		return finding.Fix(readAttachment(w, here))
 	case plan.Step == attachment.WaitForDriver:
-		return finding.Fix(remedy.FindPods(w, "if this lasts, check that the attacher of "+disk.Driver+" is running; "+
+		return finding.Fix(remedy.Inspect(w, here, "if this lasts, check that the attacher of "+disk.Driver+" is running; "+
 			"a driver that needs none says attachRequired: false in its CSIDriver"))
 	case plan.Step != attachment.Attach:
 		return nil
@@ -76,7 +76,7 @@ func unattached(w *world.World, at report.Focus) *report.Finding {
 		return finding.Fix(report.Fix{Description: "run the node's kubelet with enableControllerAttachDetach: true"})
 	default:
 		finding.Message += ", and nothing has asked driver " + disk.Driver + " to attach it"
-		return finding.Fix(remedy.CheckController(w))
+		return finding.Fix(remedy.CheckController(w, pod))
 	}
 }
 

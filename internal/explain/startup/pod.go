@@ -100,7 +100,7 @@ func claimMissing(w *world.World, at report.Focus, source *corev1.Volume) *repor
 			finding.Message += ": " + event.Message
 			return finding.Fix(report.Fix{Description: "put right what the error names; the controller tries again by itself"})
 		}
-		return finding.Fix(remedy.CheckController(w))
+		return finding.Fix(remedy.CheckController(w, pod))
 	}
 	name := input.Key{Namespace: pod.Namespace, Name: at.ClaimName}
 	if left := w.LeftBy(name); len(left) > 0 {

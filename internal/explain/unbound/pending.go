@@ -21,7 +21,7 @@ func Claim(w *world.World, claim *corev1.PersistentVolumeClaim, step binding.Ste
 		finding := w.ClaimFinding(report.WaitsForBinder, claim, report.RoleClaim,
 			"volume %s fits the claim, and the volume controller has not bound them yet", step.Volume.Name)
 		finding.At.Volume = w.Volumes[step.Volume.Name]
-		return finding.Fix(remedy.CheckController(w))
+		return finding.Fix(remedy.CheckController(w, claim))
 	case binding.NamedVolumeMissing, binding.LostVolume:
 		return namedVolumeMissing(w, claim, step)
 	case binding.NamedVolumeMismatched, binding.NamedVolumeTaken:

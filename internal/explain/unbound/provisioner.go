@@ -35,7 +35,7 @@ func waitsForProvisioner(w *world.World, claim *corev1.PersistentVolumeClaim, st
 	}
 
 	finding := w.ClaimFinding(report.WaitsForProvisioner, claim, report.RoleVolume, "%s", step.Message)
-	logs := remedy.FindPods(w, "if this lasts, find the pod of "+provisioner+" and read its log")
+	logs := remedy.Inspect(w, claim, "if this lasts, find the pod of "+provisioner+" and read its log")
 	node := claim.Annotations[storagehelpers.AnnSelectedNode]
 	switch {
 	case node != "" && w.Sees(input.KindNode) && w.Nodes[node] == nil:
@@ -53,7 +53,7 @@ func waitsForProvisioner(w *world.World, claim *corev1.PersistentVolumeClaim, st
 	case !provisioning.Provisioner{Driver: provisioner}.AskedBy(claim):
 		return w.ClaimFinding(report.WaitsForBinder, claim, report.RoleClaim,
 			"the volume controller has not handed the claim to provisioner %s yet", provisioner).
-			Fix(remedy.CheckController(w))
+			Fix(remedy.CheckController(w, claim))
 	case w.Sees(input.KindEvent) && !w.Offline:
 		age := duration.HumanDuration(w.Now.Sub(claim.CreationTimestamp.Time))
 		finding.Message += fmt.Sprintf("; the claim is %s old and the provisioner has not answered", age)
@@ -75,7 +75,7 @@ func provisionerAbsent(w *world.World, claim *corev1.PersistentVolumeClaim, prov
 	if class != nil && proven(w, class) {
 		finding.Fix(remedy.UseClass(w, claim, class.Name))
 	}
-	return finding.Fix(remedy.FindPods(w, "install "+provisioner+", or find out why its pods do not run"))
+	return finding.Fix(remedy.Inspect(w, claim, "install "+provisioner+", or find out why its pods do not run"))
 }
 
 // refused applies the provisioner's own rules. handed is the claim as the binder hands it over.
@@ -96,7 +96,7 @@ func refused(w *world.World, claim, handed *corev1.PersistentVolumeClaim, class 
 	}
 	if step == provisioning.Leave && source.Kind == provisioning.FromPopulator && !input.Draft(claim) {
 		return w.ClaimFinding(report.WaitsForProvisioner, claim, report.RoleVolume, "%s", reason).
-			Fix(remedy.FindPods(w, "if this lasts, check that the populator for that kind is running"))
+			Fix(remedy.Inspect(w, claim, "if this lasts, check that the populator for that kind is running"))
 	}
 	switch source.Kind {
 	case provisioning.FromSnapshot:

@@ -2,7 +2,6 @@ package world
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -23,17 +22,6 @@ func (w *World) Attaches(driver string) bool {
 	return object == nil || ptr.Deref(object.Spec.AttachRequired, true)
 }
 
-// ProvisionerOf returns who makes the volumes of a class, or "" if nobody can.
-func ProvisionerOf(class *storagev1.StorageClass) string {
-	if driver, migrated := (migration.Plugins{}).Driver(class.Provisioner); migrated {
-		return driver
-	}
-	if strings.HasPrefix(class.Provisioner, migration.InTreePrefix) {
-		return ""
-	}
-	return class.Provisioner
-}
-
 func (w *World) ClassOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
 	return w.Classes[storagehelpers.GetPersistentVolumeClaimClass(w.Steps[binding.KeyOf(claim)].Claim)]
 }
@@ -41,4 +29,12 @@ func (w *World) ClassOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageC
 func (w *World) HasDriver(node, driver string) bool {
 	csiNode := w.CSINodes[node]
 	return csiNode != nil && slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driver })
+}
+
+// ProvisionerOf returns who makes the volumes of a class, or "" if nobody can.
+func ProvisionerOf(class *storagev1.StorageClass) string {
+	if provisioner, served := (migration.Plugins{}).Provisioner(class.Provisioner); served {
+		return provisioner
+	}
+	return ""
 }

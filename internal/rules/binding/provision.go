@@ -13,7 +13,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/stowage/stowage/internal/rules/inspect"
-	"github.com/stowage/stowage/internal/rules/migration"
 )
 
 // DefaultClassAnnotation marks the class for claims that name none.
@@ -42,11 +41,8 @@ func (s *State) provision(claim *corev1.PersistentVolumeClaim) Step {
 		return pending(claim, WaitsForConsumer, fmt.Sprintf("class %s binds a claim only once its first consumer, a pod, is created", name))
 	}
 
-	provisioner, migrated := s.options.Migration.Driver(class.Provisioner)
-	if !migrated {
-		provisioner = class.Provisioner
-	}
-	if strings.HasPrefix(provisioner, migration.InTreePrefix) {
+	provisioner, served := s.options.Migration.Provisioner(class.Provisioner)
+	if !served {
 		return pending(claim, NoProvisioner,
 			fmt.Sprintf("no volume fits the claim, and class %s cannot provision one: nothing serves %s", name, provisioner))
 	}
