@@ -75,6 +75,8 @@ Use --allow-host-path to limit which.`,
 	flags.StringToStringVar(&options.Labels, "node-labels", nil, "labels to keep on the Node, as `key=value`,...")
 	flags.StringSliceVar(&taints, "register-with-taints", nil, "taints to create the Node with, as `key[=value]:effect`,...")
 	flags.Int64Var(&options.MaxPods, "max-pods", node.DefaultMaxPods, "how many pods the scheduler may assign")
+	flags.StringToStringVar(&options.Capacity, "capacity", nil,
+		"what to offer the scheduler, as `resource=quantity`,... (default: this machine's cpu, memory and ephemeral-storage)")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", "", "also serve /metrics on this loopback `address`")
 	flags.StringVar(&options.HealthAddress, "health-address", "", "also serve /healthz and /readyz on this `address`")
 	cobra.CheckErr(cmd.MarkFlagRequired("node-name"))

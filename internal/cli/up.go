@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/stowage/stowage/internal/driver/backup"
 	"github.com/stowage/stowage/internal/explain"
@@ -30,6 +31,7 @@ type upFlags struct {
 	nodes   int
 	pools   []string
 	backups string
+	batch   sandbox.BatchOptions
 }
 
 func newUpCommand() *cobra.Command {
@@ -50,6 +52,9 @@ enforced; otherwise a volume is a plain directory.`,
   # Your own manifests, in a sandbox of their own
   stowage up --dir ./sandbox -f claims/ -f app.yaml
 
+  # A chart
+  helm template db ./postgresql -n shop | stowage up -f - -n shop --create-namespace
+
   # Three nodes: stowage, stowage-2 and stowage-3
   stowage up --nodes 3`,
 		Args: cobra.NoArgs,
@@ -63,6 +68,10 @@ enforced; otherwise a volume is a plain directory.`,
 		"send snapshots of the class stowage-backup to this `DIR_OR_URL`, encrypted with $STOWAGE_BACKUP_PASSWORD (remembered)")
 	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil,
 		"manifests to apply: a file, a directory, or - for standard input (repeatable)")
+	cmd.Flags().StringVarP(&flags.batch.Namespace, "namespace", "n", "default", "the `namespace` of the objects that name none")
+	cmd.Flags().BoolVar(&flags.batch.CreateNamespace, "create-namespace", false, "create the objects' namespaces if they are missing")
+	cmd.Flags().BoolVar(&flags.batch.SkipUnknownKinds, "skip-unknown-kinds", false,
+		"leave out custom resources that have no definition, such as a chart's ServiceMonitor")
 	cmd.Flags().BoolVar(&flags.example, "example", false, "apply the quick start's claim and pod")
 	cmd.Flags().DurationVar(&flags.timeout, "timeout", 2*time.Minute, "how long to wait for the volumes once the cluster runs")
 	return cmd
@@ -71,6 +80,9 @@ enforced; otherwise a volume is a plain directory.`,
 func (f *upFlags) run(cmd *cobra.Command) error {
 	if f.timeout <= 0 {
 		return fmt.Errorf("--timeout is %s, want more than 0", f.timeout)
+	}
+	if faults := validation.IsDNS1123Label(f.batch.Namespace); len(faults) > 0 {
+		return fmt.Errorf("--namespace %q is invalid: %s", f.batch.Namespace, faults[0])
 	}
 	shape, err := f.shape(cmd)
 	if err != nil {
@@ -93,12 +105,9 @@ func (f *upFlags) run(cmd *cobra.Command) error {
 		_, _ = fmt.Fprintln(progress, "Without root, volumes are plain directories and sizes are not enforced.")
 	}
 
-	applied, err := s.Apply(cmd.Context(), batch)
+	applied, err := s.Apply(cmd.Context(), batch, progress)
 	if err != nil {
 		return err
-	}
-	if batch.Len() > 0 {
-		_, _ = fmt.Fprintf(progress, "Objects applied: %d\n", batch.Len())
 	}
 	ctx, cancel := context.WithTimeoutCause(cmd.Context(), f.timeout, errUpTimeout)
 	defer cancel()
@@ -160,7 +169,7 @@ func (f *upFlags) read(stdin io.Reader) (sandbox.Batch, error) {
 		}
 		objects = append(objects, example...)
 	}
-	return sandbox.NewBatch(objects)
+	return sandbox.NewBatch(objects, f.batch)
 }
 
 // explainStuck prints what stowage explain finds in the sandbox.

@@ -70,6 +70,8 @@ func (l *Layout) APIServerArgs() []string {
 		// A loopback address is not a valid endpoint of a Service.
 		"--endpoint-reconciler-type=none",
 		"--service-cluster-ip-range=10.96.0.0/16",
+		// A Service's own address leads nowhere, or off this machine. With this, a webhook that has no endpoint fails at once.
+		"--enable-aggregator-routing=true",
 		"--tls-cert-file=" + l.pki("apiserver.crt"),
 		"--tls-private-key-file=" + l.pki("apiserver.key"),
 		"--client-ca-file=" + l.pki("ca.crt"),

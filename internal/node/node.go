@@ -48,6 +48,8 @@ type Options struct {
 	Labels  map[string]string
 	Taints  []corev1.Taint
 	MaxPods int64
+	// Capacity has quantities, by resource, that the Node reports in place of the machine's.
+	Capacity map[string]string
 
 	// MetricsAddress and HealthAddress are TCP addresses that serve, beside the agent's socket,
 	// /metrics and the probes. MetricsAddress must be on loopback.
@@ -112,7 +114,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 }
 
 func assemble(ctx context.Context, config *rest.Config, dir *statedir.Dir, options Options) (*agent, error) {
-	description, err := describeMachine(options)
+	description, err := describeMachine(options, dir.Root())
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/stowage/stowage/internal/endpoint"
 	"github.com/stowage/stowage/internal/node/apiclient"
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
 func (o Options) check() error {
@@ -40,7 +42,22 @@ func (o Options) check() error {
 		return fmt.Errorf("--metrics-address %q must be on loopback, such as 127.0.0.1:9810: "+
 			"the metrics name claims, and are not authenticated", o.MetricsAddress)
 	}
+	if _, err := o.capacity(); err != nil {
+		return err
+	}
 	return metavalidation.ValidateLabels(o.Labels, field.NewPath("--node-labels")).ToAggregate()
+}
+
+func (o Options) capacity() (corev1.ResourceList, error) {
+	capacity := corev1.ResourceList{}
+	for name, text := range o.Capacity {
+		quantity, err := amount.Parse(text)
+		if err != nil || quantity.Sign() < 0 || len(validation.IsQualifiedName(name)) > 0 {
+			return nil, fmt.Errorf("--capacity %q is not a resource and its quantity, such as memory=64Gi", name+"="+text)
+		}
+		capacity[corev1.ResourceName(name)] = quantity
+	}
+	return capacity, nil
 }
 
 // ParseTaint reads a taint in kubectl's form, KEY[=VALUE]:EFFECT.
@@ -59,19 +76,23 @@ func ParseTaint(text string) (corev1.Taint, error) {
 	return taint, nil
 }
 
-func describeMachine(options Options) (apiclient.Node, error) {
+func describeMachine(options Options, stateDir string) (apiclient.Node, error) {
 	var memory unix.Sysinfo_t
 	var kernel unix.Utsname
-	if err := errors.Join(unix.Sysinfo(&memory), unix.Uname(&kernel)); err != nil {
+	var disk unix.Statfs_t
+	given, err := options.capacity()
+	if err := errors.Join(err, unix.Sysinfo(&memory), unix.Uname(&kernel), unix.Statfs(stateDir, &disk)); err != nil {
 		return apiclient.Node{}, fmt.Errorf("describe this machine: %w", err)
 	}
+	capacity := corev1.ResourceList{
+		corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
+		corev1.ResourceMemory:           *resource.NewQuantity(int64(memory.Totalram)*int64(memory.Unit), resource.BinarySI),
+		corev1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.BinarySI),
+		corev1.ResourcePods:             *resource.NewQuantity(cmp.Or(options.MaxPods, DefaultMaxPods), resource.DecimalSI),
+	}
+	maps.Copy(capacity, given)
 	return apiclient.Node{
-		Name: options.NodeName, Labels: options.Labels, Taints: options.Taints,
-		Capacity: corev1.ResourceList{
-			corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
-			corev1.ResourceMemory: *resource.NewQuantity(int64(memory.Totalram)*int64(memory.Unit), resource.BinarySI),
-			corev1.ResourcePods:   *resource.NewQuantity(cmp.Or(options.MaxPods, DefaultMaxPods), resource.DecimalSI),
-		},
+		Name: options.NodeName, Labels: options.Labels, Taints: options.Taints, Capacity: capacity,
 		Info: corev1.NodeSystemInfo{
 			OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH, KernelVersion: unix.ByteSliceToString(kernel.Release[:]),
 		},

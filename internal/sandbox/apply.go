@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -19,11 +20,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/manifest"
+	"github.com/stowage/stowage/internal/terminal"
 )
 
 // Apply has the API server try every object of the batch, and only then
 // applies them. It returns their UIDs.
-func (s *Sandbox) Apply(ctx context.Context, batch Batch) (sets.Set[types.UID], error) {
+func (s *Sandbox) Apply(ctx context.Context, batch Batch, progress io.Writer) (sets.Set[types.UID], error) {
 	api, err := s.client()
 	if err != nil {
 		return nil, err
@@ -31,6 +33,9 @@ func (s *Sandbox) Apply(ctx context.Context, batch Batch) (sets.Set[types.UID], 
 	// A custom resource cannot be tried without its definition, so new
 	// definitions go in first, and out again if anything is refused.
 	defined, err := define(ctx, api, batch)
+	if err == nil {
+		err = s.complete(ctx, api, &batch)
+	}
 	if err == nil {
 		err = try(ctx, api, batch)
 	}
@@ -41,12 +46,20 @@ func (s *Sandbox) Apply(ctx context.Context, batch Batch) (sets.Set[types.UID], 
 		return nil, fmt.Errorf("%w\nnothing was applied", err)
 	}
 
+	for _, note := range batch.notes {
+		_, _ = fmt.Fprintln(progress, terminal.Safe(note))
+	}
 	applied := sets.New[types.UID]()
 	for i, item := range batch.items {
 		if err := item.send(ctx, api, false); err != nil {
 			return nil, item.Errorf("%w (%d of %d objects were applied before it)", err, i, len(batch.items))
 		}
-		applied.Insert(item.body.GetUID())
+		if !item.create {
+			applied.Insert(item.body.GetUID())
+		}
+	}
+	if len(batch.items) > 0 {
+		_, _ = fmt.Fprintf(progress, "Objects applied: %d\n", len(batch.items))
 	}
 	return applied, nil
 }
@@ -102,8 +115,12 @@ func try(ctx context.Context, api client.Client, batch Batch) error {
 	var refused []error
 	for _, item := range batch.items {
 		switch err := tryItem(ctx, api, batch, item.copy()); {
+		case meta.IsNoMatchError(err) && isUndefined(api, item):
+			refused = append(refused, fmt.Errorf("%w; apply its definition too, or give --skip-unknown-kinds", unknownKind(item.Object)))
 		case meta.IsNoMatchError(err):
 			refused = append(refused, unknownKind(item.Object))
+		case lacksNamespace(err):
+			refused = append(refused, item.Errorf("%w; --create-namespace makes it", err))
 		case err != nil:
 			refused = append(refused, item.Errorf("%w", err))
 		}
@@ -112,6 +129,11 @@ func try(ctx context.Context, api client.Client, batch Batch) error {
 		}
 	}
 	return errors.Join(refused...)
+}
+
+func lacksNamespace(err error) bool {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) && refusal.ErrStatus.Details != nil && refusal.ErrStatus.Details.Kind == "namespaces"
 }
 
 func tryItem(ctx context.Context, api client.Client, batch Batch, item item) error {
@@ -130,18 +152,19 @@ func tryItem(ctx context.Context, api client.Client, batch Batch, item item) err
 // send applies the item on the server, which fills in its body.
 func (i item) send(ctx context.Context, api client.Client, dryRun bool) error {
 	namespaced, err := api.IsObjectNamespaced(i.body)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case !namespaced:
+	}
+	if !namespaced {
 		i.body.SetNamespace("")
-	case i.body.GetNamespace() == "":
-		i.body.SetNamespace(metav1.NamespaceDefault)
 	}
 	if dryRun {
 		api = client.NewDryRunClient(api)
 	}
-	if i.body.GetName() == "" {
+	switch {
+	case i.create:
+		return client.IgnoreAlreadyExists(api.Create(ctx, i.body))
+	case i.body.GetName() == "":
 		return api.Create(ctx, i.body)
 	}
 	body, err := manifest.ApplyBody(i.body.Object)

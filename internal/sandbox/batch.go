@@ -17,20 +17,35 @@ import (
 const definitionKind = "CustomResourceDefinition"
 
 // Batch is the objects of one up, in the order in which they are applied.
-type Batch struct{ items []item }
+type Batch struct {
+	items   []item
+	options BatchOptions
+	// notes tell the user what was left out or added.
+	notes []string
+}
+
+// BatchOptions say how to take manifests that were written for another cluster.
+type BatchOptions struct {
+	// Namespace is that of the objects that name none.
+	Namespace        string
+	CreateNamespace  bool
+	SkipUnknownKinds bool
+}
 
 type item struct {
 	manifest.Object
 	body *unstructured.Unstructured
+	// create is set for an object that up adds by itself.
+	create bool
 }
 
-func (i item) copy() item { return item{i.Object, i.body.DeepCopy()} }
+func (i item) copy() item { return item{i.Object, i.body.DeepCopy(), i.create} }
 
 // NewBatch checks what can be checked with no cluster, and reports every fault.
-func NewBatch(objects []manifest.Object) (Batch, error) {
+func NewBatch(objects []manifest.Object, options BatchOptions) (Batch, error) {
 	type identity struct{ group, kind, namespace, name string }
 	seen := map[identity]item{}
-	var batch Batch
+	batch := Batch{options: options}
 	var faults []error
 	for _, object := range objects {
 		item, err := itemOf(object)
@@ -38,7 +53,11 @@ func NewBatch(objects []manifest.Object) (Batch, error) {
 			faults = append(faults, err)
 			continue
 		}
-		id := identity{object.GVK.Group, object.GVK.Kind, cmp.Or(object.Namespace, "default"), object.Name}
+		if batch.omits(item, whyOmitted(item)) {
+			continue
+		}
+		item.body.SetNamespace(cmp.Or(object.Namespace, options.Namespace))
+		id := identity{object.GVK.Group, object.GVK.Kind, item.body.GetNamespace(), object.Name}
 		switch first, repeated := seen[id]; {
 		case !repeated || object.Name == "":
 			seen[id] = item
@@ -47,12 +66,21 @@ func NewBatch(objects []manifest.Object) (Batch, error) {
 			faults = append(faults, object.Errorf("it is defined differently in %s too", first.Source))
 		}
 	}
-	slices.SortStableFunc(batch.items, func(a, b item) int { return cmp.Compare(rank(a), rank(b)) })
+	batch.sort()
 	return batch, errors.Join(faults...)
 }
 
-// Len returns the number of objects.
-func (b Batch) Len() int { return len(b.items) }
+func (b *Batch) sort() {
+	slices.SortStableFunc(b.items, func(a, b item) int { return cmp.Compare(rank(a), rank(b)) })
+}
+
+// omits reports whether there is a reason to leave an item out, and notes it.
+func (b *Batch) omits(i item, reason string) bool {
+	if reason != "" {
+		b.notes = append(b.notes, "Left out "+i.String()+": "+reason+".")
+	}
+	return reason != ""
+}
 
 func itemOf(object manifest.Object) (item, error) {
 	typed, err := kube.Scheme.New(object.GVK)
@@ -77,7 +105,7 @@ func itemOf(object manifest.Object) (item, error) {
 	for _, field := range []string{"uid", "resourceVersion", "managedFields", "creationTimestamp"} {
 		unstructured.RemoveNestedField(body.Object, "metadata", field)
 	}
-	return item{object, body}, nil
+	return item{Object: object, body: body}, nil
 }
 
 func unknownKind(object manifest.Object) error {

@@ -94,8 +94,10 @@ func (n node) driverArgs() []string {
 	return args
 }
 
+// agentArgs offers more than any pod asks for, since no container is there to use it.
 func (n node) agentArgs() []string {
-	return n.args("node", "--kubeconfig="+n.agentKubeconfig(), "--state-dir="+n.dir(agentDir))
+	return n.args("node", "--kubeconfig="+n.agentKubeconfig(), "--state-dir="+n.dir(agentDir),
+		"--capacity=cpu=1024,memory=16Ti,ephemeral-storage=64Ti")
 }
 
 func (n node) controllerArgs() []string {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
@@ -180,7 +181,7 @@ func (o observation) whyNotOnNode(pod *corev1.Pod) string {
 	case name == "":
 		for _, condition := range pod.Status.Conditions {
 			if condition.Type == corev1.PodScheduled && condition.Message != "" {
-				return "the pod is not scheduled: " + condition.Message
+				return "the pod is not scheduled: " + condition.Message + o.adviceOn(condition.Message)
 			}
 		}
 		return "the pod is not scheduled yet"
@@ -189,4 +190,12 @@ func (o observation) whyNotOnNode(pod *corev1.Pod) string {
 	default:
 		return fmt.Sprintf("the pod is assigned to node %q, which is not one of the sandbox's", name)
 	}
+}
+
+// adviceOn knows the scheduler's words for pods that may not share a node.
+func (o observation) adviceOn(refusal string) string {
+	if len(o.nodes) == MaxNodes || !strings.Contains(refusal, "pod anti-affinity rules") {
+		return ""
+	}
+	return " Its replicas need a node each: repeat up with more --nodes."
 }

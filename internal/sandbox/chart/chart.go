@@ -25,6 +25,9 @@ const (
 	// ControllerAccount is the service account of the central controller.
 	ControllerAccount = "stowage-controller"
 
+	// DefaultClass, WaitClass and ThinClass are the sandbox's StorageClasses.
+	DefaultClass, WaitClass, ThinClass = "stowage", "stowage-wait", "stowage-thin"
+
 	filesDir = "stowage/files/"
 )
 
