@@ -137,6 +137,7 @@ func (s *service) start(ctx context.Context, group *errgroup.Group, o Options) e
 	server := grpc.NewServer(grpc.UnaryInterceptor(s.intercept))
 	csi.RegisterIdentityServer(server, s)
 	csi.RegisterControllerServer(server, s)
+	csi.RegisterGroupControllerServer(server, s)
 	csi.RegisterNodeServer(server, s)
 	s.registerControl(server)
 	serve(ctx, group, server, listener)

@@ -45,6 +45,7 @@ func (*service) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitie
 	online := &csi.PluginCapability_VolumeExpansion{Type: csi.PluginCapability_VolumeExpansion_ONLINE}
 	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{
 		offers(csi.PluginCapability_Service_CONTROLLER_SERVICE),
+		offers(csi.PluginCapability_Service_GROUP_CONTROLLER_SERVICE),
 		offers(csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS),
 		{Type: &csi.PluginCapability_VolumeExpansion_{VolumeExpansion: online}},
 	}}, nil

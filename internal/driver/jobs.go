@@ -27,6 +27,8 @@ var errCancelled = errors.New("the copy was cancelled")
 type job struct {
 	control.Job
 	from store.Source
+	// members are what the job of a group reads instead.
+	members []store.Source
 	// about is the volume whose owner hears of the job.
 	about       control.Notice
 	done, total atomic.Int64
@@ -134,7 +136,7 @@ func (js *jobs) cancel(ctx context.Context, match func(*job) bool) (found bool, 
 
 // refuseRead fails while a job reads the entry, whose lock the caller holds.
 func (js *jobs) refuseRead(e *store.Entry) error {
-	for _, j := range js.running(func(j *job) bool { return j.from == e.Key() }) {
+	for _, j := range js.running(func(j *job) bool { return j.from == e.Key() || slices.Contains(j.members, e.Key()) }) {
 		return fmt.Errorf("%w: it is being copied for the %s %q", store.ErrInUse, j.Purpose, j.Name)
 	}
 	return nil

@@ -55,6 +55,7 @@ func (s *service) maintain() {
 		}
 	}
 	s.dropAbandoned(drafts)
+	s.dropBrokenGroups()
 }
 
 func (s *service) maintainVolume(key store.Source) error {

@@ -37,9 +37,19 @@ func Release(dir string) error {
 
 // Delete removes a volume or snapshot that is not in use. It asks the store's
 // driver at address or, if address is empty, requires that driver to be stopped.
+// A member of a group snapshot takes the others along.
 func Delete(ctx context.Context, view *store.View, address string, kind store.Kind, id string) error {
+	group := &csi.DeleteVolumeGroupSnapshotRequest{}
+	if e, err := view.Get(kind, id); err == nil {
+		group.GroupSnapshotId = e.Group
+	}
 	if address == "" {
-		return withStopped(view, func(s *service) error { return s.deleteByID(ctx, kind, id) })
+		return withStopped(view, func(s *service) error {
+			if err := s.deleteGroup(ctx, group.GetGroupSnapshotId(), nil); err != nil {
+				return err
+			}
+			return s.deleteByID(ctx, kind, id)
+		})
 	}
 	return withConnection(address, func(conn *grpc.ClientConn) error {
 		// Another store may have an entry of the same ID, which nobody has checked.
@@ -53,6 +63,11 @@ func Delete(ctx context.Context, view *store.View, address string, kind store.Ki
 		}
 		if info.GetName() != Name || !slices.Contains(slices.Collect(maps.Values(info.GetManifest())), place) {
 			return fmt.Errorf("the driver at %s does not serve the store %s", address, view.Root)
+		}
+		if group.GetGroupSnapshotId() != "" {
+			if _, err := csi.NewGroupControllerClient(conn).DeleteVolumeGroupSnapshot(ctx, group); err != nil {
+				return err
+			}
 		}
 		if kind == store.Snapshot {
 			_, err = csi.NewControllerClient(conn).DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: id})

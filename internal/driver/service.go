@@ -26,10 +26,11 @@ import (
 	"github.com/stowage/stowage/internal/keylock"
 )
 
-// service is the three CSI services.
+// service is the four CSI services.
 type service struct {
 	csi.UnimplementedIdentityServer
 	csi.UnimplementedControllerServer
+	csi.UnimplementedGroupControllerServer
 	csi.UnimplementedNodeServer
 
 	// life ends with the driver. Jobs run under it, and not under the call that starts them.
@@ -39,6 +40,8 @@ type service struct {
 	// mode gives the back end of classes that name none.
 	mode  Mode
 	locks keylock.Set[store.Source]
+	// groupLocks guard the records of groups, and come before their members' locks.
+	groupLocks keylock.Set[string]
 	// draftLocks are held by jobs for as long as they run.
 	draftLocks keylock.Set[string]
 	jobs       *jobs

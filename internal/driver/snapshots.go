@@ -33,6 +33,9 @@ func (s *service) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotReq
 	if err != nil {
 		return nil, err
 	}
+	if snapshot.Group != "" {
+		return nil, status.Errorf(codes.AlreadyExists, "snapshot %s exists, as part of the group %s", snapshot.ID, snapshot.Group)
+	}
 	if snapshot.Source.ID != req.GetSourceVolumeId() {
 		return nil, status.Errorf(codes.AlreadyExists, "snapshot %s exists, and is of volume %s", snapshot.ID, snapshot.Source.ID)
 	}
@@ -50,10 +53,14 @@ func (s *service) takeSnapshot(ctx context.Context, req *csi.CreateSnapshotReque
 	if err != nil {
 		return nil, err
 	}
-	return s.copyEntry(ctx, s.pools.of(v), store.Snapshot, store.Record{
+	return s.copyEntry(ctx, s.pools.of(v), store.Snapshot, snapshotRecord(name, v), v)
+}
+
+func snapshotRecord(name string, v *store.Entry) store.Record {
+	return store.Record{
 		Name: name, Created: time.Now().UTC(), Claim: v.Claim, Source: v.Key(),
 		Backend: v.Backend, Size: v.Size, Block: v.Block, Filesystem: v.Filesystem,
-	}, v)
+	}
 }
 
 func (s *service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
@@ -63,11 +70,15 @@ func (s *service) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotReq
 	if name, id, isBackup := control.ParseBackupHandle(req.GetSnapshotId()); isBackup {
 		return &csi.DeleteSnapshotResponse{}, s.deleteBackup(ctx, name, id)
 	}
+	if err := s.refuseMember(req.GetSnapshotId()); err != nil {
+		return nil, err
+	}
 	return &csi.DeleteSnapshotResponse{}, s.deleteByID(ctx, store.Snapshot, req.GetSnapshotId())
 }
 
 func describeSnapshot(e *store.Entry) *csi.Snapshot {
 	return &csi.Snapshot{
 		SnapshotId: e.ID, SourceVolumeId: e.Source.ID, SizeBytes: e.Size, CreationTime: timestamppb.New(e.Created), ReadyToUse: true,
+		GroupSnapshotId: e.Group,
 	}
 }

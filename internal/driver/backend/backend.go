@@ -7,6 +7,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/stowage/stowage/internal/driver/copier"
+	"github.com/stowage/stowage/internal/driver/filecopy"
 	"github.com/stowage/stowage/internal/driver/store"
 )
 
@@ -19,6 +21,8 @@ type Backend interface {
 	// Copy makes draft a durable copy of the job's source, which is of this back end but may lie in another pool.
 	// It sets the draft's Created to the instant that the copy shows, and raises its Size if the source has grown past it.
 	Copy(ctx context.Context, draft *store.Entry, job Job) error
+	// Begin starts a copy whose instant is the caller's to choose, so that several volumes can share one.
+	Begin(ctx context.Context, draft *store.Entry, job Job) (*Copying, error)
 	Grow(v *store.Entry, size int64) error
 	GrowFilesystem(v *store.Entry) error
 
@@ -38,6 +42,16 @@ type Backend interface {
 	Usage(v *store.Entry, path string) (store.Usage, error)
 	// Problems is called for health checks, and every half minute. Each new problem becomes an event on the volume's claim.
 	Problems(v *store.Entry) ([]store.Problem, error)
+}
+
+// Copying is a copy that has begun. It has either a Disk or a Tree, which the caller brings to an instant.
+type Copying struct {
+	Disk *copier.Copy
+	Tree *filecopy.Mirror
+	// End then leaves the draft as Copy would.
+	End func(instant time.Time) error
+	// Close is called whatever the outcome.
+	Close func() error
 }
 
 // Traits say which requests a back end can meet.

@@ -23,6 +23,7 @@ type Purpose string
 // The purposes.
 const (
 	ForSnapshot Purpose = "snapshot"
+	ForGroup    Purpose = "group"
 	ForVolume   Purpose = "volume"
 	ForRollback Purpose = "rollback"
 )

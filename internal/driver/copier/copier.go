@@ -113,26 +113,6 @@ func New(source Source, destination Destination, contents Contents, reporter Rep
 	return &Copy{source: source, destination: destination, contents: contents, reporter: reporter, rate: guess}
 }
 
-// Finish catches up, makes the last pass under a hold, and makes the destination durable. It returns the instant that the
-// destination shows. It may be called again, to bring the destination to a later instant.
-func (c *Copy) Finish(ctx context.Context) (time.Time, error) {
-	for {
-		next, err := c.catchUp(ctx)
-		if err != nil {
-			return time.Time{}, err
-		}
-		instant, err := c.hold(ctx, next)
-		if err != nil {
-			return time.Time{}, err
-		}
-		if !instant.IsZero() {
-			c.reporter.Progress(c.done, c.done)
-			c.state, c.done, c.total = state{}, 0, 0
-			return instant, c.destination.Sync()
-		}
-	}
-}
-
 // catchUp returns the first step that is not a live pass.
 func (c *Copy) catchUp(ctx context.Context) (step, error) {
 	for {
@@ -196,89 +176,4 @@ func (c *Copy) collect() (still bool, err error) {
 		c.contents = Unknown
 	}
 	return changes.Still, nil
-}
-
-// hold takes a step that needs the source still. It returns no instant if the copy must go on.
-func (c *Copy) hold(ctx context.Context, next step) (instant time.Time, err error) {
-	limit := shortHold
-	switch next {
-	case giveUp:
-		return instant, c.outrun()
-	case holdShort:
-		c.state.shortHolds++
-		// What piles up during a hold that fails says nothing of whether the passes gain.
-		c.state.previous = 0
-	case holdLong:
-		c.state.heldLong, limit = true, longHold
-		c.reporter.Warn(ReasonLongFreeze, fmt.Sprintf("The copy cannot catch up, so writes are blocked for up to %v.", limit))
-	case holdThroughout:
-		c.state.heldLong = true
-		if c.untracked == "" {
-			c.untracked = fmt.Sprintf("tracking was in doubt %d times", c.state.doubts)
-		}
-		c.reporter.Warn(ReasonUntracked, fmt.Sprintf("Writes cannot be tracked (%s). A filesystem stays frozen until all of it is copied, "+
-			"and a block volume is copied only if nothing writes to it meanwhile.", c.untracked))
-	}
-	release, err := c.source.Hold(ctx)
-	if err != nil {
-		return instant, err
-	}
-	if next == holdThroughout {
-		instant, err = c.wholePass(ctx)
-	} else {
-		instant, err = c.lastPasses(ctx, limit)
-	}
-	return instant, errors.Join(err, release())
-}
-
-func (c *Copy) outrun() error {
-	if c.untracked != "" {
-		return fmt.Errorf("%w without tracking its writes (%s)", ErrOutrun, c.untracked)
-	}
-	return ErrOutrun
-}
-
-// lastPasses copies until the source is still for a whole pass, the time is up, or there is a doubt.
-func (c *Copy) lastPasses(ctx context.Context, limit time.Duration) (time.Time, error) {
-	limited, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for {
-		now := time.Now()
-		still, err := c.collect()
-		switch {
-		case err != nil || c.contents != Marked:
-			// A doubt is not the writer's doing.
-			c.state.heldLong = false
-			return time.Time{}, err
-		case still && len(c.pending) == 0:
-			return now, nil
-		}
-		err = c.pass(limited, false, false)
-		if errors.Is(err, context.DeadlineExceeded) {
-			return time.Time{}, ctx.Err()
-		} else if err != nil {
-			return time.Time{}, err
-		}
-	}
-}
-
-// wholePass trusts no mark, only that the source was still.
-func (c *Copy) wholePass(ctx context.Context) (time.Time, error) {
-	if _, err := c.source.Changes(); err != nil {
-		return time.Time{}, err
-	}
-	now := time.Now()
-	still, err := c.collect()
-	if c.contents == Marked {
-		c.contents = Unknown
-	}
-	if err == nil && still {
-		if err = c.pass(ctx, false, false); err == nil {
-			still, err = c.collect()
-		}
-	}
-	if err != nil || !still {
-		return time.Time{}, err
-	}
-	return now, nil
 }

@@ -13,6 +13,8 @@ const (
 	maxPasses     = 20
 	maxShortHolds = 4
 	maxDoubts     = 3
+	// maxRounds is how often the copies of a group catch up before one hold.
+	maxRounds = 4
 )
 
 // gear is how a pass shares the disk with the source's writer.

@@ -53,7 +53,7 @@ func readFile(path string) ([]byte, error) {
 	return data, errors.Join(err, f.Close())
 }
 
-func writeJSON[T Record | Header](s *Store, path string, value T) error {
+func writeJSON[T Record | Header | Group](s *Store, path string, value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err

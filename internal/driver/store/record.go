@@ -98,6 +98,8 @@ type Record struct {
 	// Fresh is set until the filesystem's root has been prepared, at its first writable mount.
 	Fresh  bool   `json:"fresh,omitempty"`
 	Source Source `json:"source,omitzero"`
+	// Group is the ID of the group that a snapshot was taken with, and is deleted with.
+	Group string `json:"group,omitempty"`
 	// Inline volumes belong to one pod, and go with it.
 	Inline bool `json:"inline,omitempty"`
 	// Targets are written before publishing and pruned later, so each must be checked against the system.

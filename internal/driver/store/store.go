@@ -37,7 +37,7 @@ const (
 	scratchDir = "scratch"
 )
 
-var subdirectories = []string{string(Volume), string(Snapshot), scratchDir, draftsDir}
+var subdirectories = []string{string(Volume), string(Snapshot), scratchDir, draftsDir, groupsDir}
 
 // View reads a store, also while a driver runs on it.
 type View struct {

@@ -16,11 +16,8 @@ import (
 
 // Copy snapshots a subvolume, and copies any other directory by files. Neither blocks the source's writes.
 func (b *Backend) Copy(ctx context.Context, draft *store.Entry, job backend.Job) error {
-	from, err := sourceOf(ctx, job)
+	from, err := b.checkedSource(ctx, draft, job)
 	if err != nil {
-		return err
-	}
-	if err := errors.Join(b.intact(from), b.believable(draft.Size)); err != nil {
 		return err
 	}
 	instant := time.Now()
@@ -31,7 +28,39 @@ func (b *Backend) Copy(ctx context.Context, draft *store.Entry, job backend.Job)
 	if err != nil {
 		return err
 	}
-	if from, err = sourceOf(ctx, job); err != nil {
+	return b.end(ctx, draft, job, instant)
+}
+
+// Begin copies a subvolume by files too, since btrfs cannot snapshot several at one instant.
+func (b *Backend) Begin(ctx context.Context, draft *store.Entry, job backend.Job) (*backend.Copying, error) {
+	from, err := b.checkedSource(ctx, draft, job)
+	if err != nil {
+		return nil, err
+	}
+	mirror, err := b.mirror(ctx, draft, from, job)
+	if err != nil {
+		return nil, err
+	}
+	end := func(instant time.Time) error {
+		if err := mirror.Sync(); err != nil {
+			return err
+		}
+		return b.end(ctx, draft, job, instant)
+	}
+	return &backend.Copying{Tree: mirror, End: end, Close: func() error { return nil }}, nil
+}
+
+func (b *Backend) checkedSource(ctx context.Context, draft *store.Entry, job backend.Job) (*store.Entry, error) {
+	from, err := sourceOf(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	return from, errors.Join(b.intact(from), b.believable(draft.Size))
+}
+
+func (b *Backend) end(ctx context.Context, draft *store.Entry, job backend.Job, instant time.Time) error {
+	from, err := sourceOf(ctx, job)
+	if err != nil {
 		return err
 	}
 	draft.Created, draft.Size = instant.UTC(), max(draft.Size, from.Size)
@@ -49,41 +78,49 @@ func sourceOf(ctx context.Context, job backend.Job) (*store.Entry, error) {
 }
 
 func (b *Backend) copyFiles(ctx context.Context, draft, from *store.Entry, job backend.Job) (time.Time, error) {
-	if _, err := os.Lstat(draft.Tree()); err != nil {
-		if err := b.makeTree(draft); err != nil {
-			return time.Time{}, err
-		}
-	}
-	// A source that holds more than its size is copied whole all the same.
-	if err := b.subvolumes.limit(draft.Tree(), noLimit); err != nil {
-		return time.Time{}, err
-	}
-	source, err := filecopy.Measure(ctx, from.Tree())
+	mirror, err := b.mirror(ctx, draft, from, job)
 	if err != nil {
 		return time.Time{}, err
 	}
-	held, err := filecopy.Measure(ctx, draft.Tree())
-	if err != nil {
-		return time.Time{}, err
-	}
-	if !canReflink(draft, from) {
-		if err := b.store.HasRoom(source.Bytes - held.Bytes); err != nil {
-			return time.Time{}, err
-		}
-	}
-
-	var done int64
-	job.Progress(0, source.Bytes)
-	mirror := filecopy.Mirror{From: from.Tree(), To: draft.Tree(), Room: b.store.HasRoom, Progress: func(bytes int64) {
-		done += bytes
-		job.Progress(done, max(done, source.Bytes))
-	}}
 	instant, err := mirror.Settle(ctx)
 	if errors.Is(err, filecopy.ErrBusy) {
 		const advice = "pause the writer, or keep the data in an image volume or on btrfs"
 		return time.Time{}, fmt.Errorf("%w, and a directory cannot be frozen: %w: %s", store.ErrChanged, err, advice)
 	}
 	return instant, err
+}
+
+// mirror makes room for a copy by files.
+func (b *Backend) mirror(ctx context.Context, draft, from *store.Entry, job backend.Job) (*filecopy.Mirror, error) {
+	if _, err := os.Lstat(draft.Tree()); err != nil {
+		if err := b.makeTree(draft); err != nil {
+			return nil, err
+		}
+	}
+	// A source that holds more than its size is copied whole all the same.
+	if err := b.subvolumes.limit(draft.Tree(), noLimit); err != nil {
+		return nil, err
+	}
+	source, err := filecopy.Measure(ctx, from.Tree())
+	if err != nil {
+		return nil, err
+	}
+	held, err := filecopy.Measure(ctx, draft.Tree())
+	if err != nil {
+		return nil, err
+	}
+	if !canReflink(draft, from) {
+		if err := b.store.HasRoom(source.Bytes - held.Bytes); err != nil {
+			return nil, err
+		}
+	}
+
+	var done int64
+	job.Progress(0, source.Bytes)
+	return &filecopy.Mirror{From: from.Tree(), To: draft.Tree(), Room: b.store.HasRoom, Progress: func(bytes int64) {
+		done += bytes
+		job.Progress(done, max(done, source.Bytes))
+	}}, nil
 }
 
 // canReflink tries it with a nameless file beside each tree.

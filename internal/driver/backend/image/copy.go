@@ -51,38 +51,41 @@ func reserved(e *store.Entry) bool { return e.Kind == store.Volume && !e.Thin }
 
 // Copy fills a draft with the contents of the job's source, as they are at one instant.
 func (b *Backend) Copy(ctx context.Context, draft *store.Entry, job backend.Job) (err error) {
-	from, err := openSource(ctx, job)
+	t, err := b.openTransfer(ctx, draft, job)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, from.Close()) }()
-	size, err := from.size()
-	if err != nil {
-		return err
-	}
-	to, err := b.openTarget(draft, size)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, to.Close()) }()
-
-	instant, err := transfer{from: from, to: to, job: job, size: size}.run(ctx)
+	defer func() { err = errors.Join(err, t.close()) }()
+	instant, err := t.run(ctx)
 	if errors.Is(err, copier.ErrOutrun) {
 		return fmt.Errorf("%w: %w: slow or pause the writer", store.ErrChanged, err)
 	} else if err != nil {
 		return err
 	}
-	if size, err = to.size(); err != nil {
-		return err
+	return t.end(instant)
+}
+
+// Begin implements backend.Backend.
+func (b *Backend) Begin(ctx context.Context, draft *store.Entry, job backend.Job) (*backend.Copying, error) {
+	t, err := b.openTransfer(ctx, draft, job)
+	if err != nil {
+		return nil, err
 	}
-	if err := to.Extend(max(size, from.entry.Size)); err != nil {
-		return err
+	c, err := t.circumstances(ctx)
+	contents := copier.Marked
+	// One reflink under a hold would prove nothing of the other volumes, so even a tidy image is shared by stretches.
+	c.fragmented = true
+	switch {
+	case err != nil:
+	case chooseWay(c) == byStretches:
+		err = t.shareStretches(ctx)
+	default:
+		contents, err = t.startCopying()
 	}
-	draft.Created, draft.SectorSize = instant.UTC(), from.entry.SectorSize
-	if !draft.Block {
-		draft.FilesystemSize, draft.Fresh = from.entry.FilesystemSize, from.entry.Fresh
+	if err != nil {
+		return nil, errors.Join(err, t.close())
 	}
-	return to.Sync()
+	return &backend.Copying{Disk: copier.New(t.from, t.to, contents, job), End: t.end, Close: t.close}, nil
 }
 
 // transfer is one attempt at a copy. size is the source's at the start.
@@ -93,15 +96,52 @@ type transfer struct {
 	size int64
 }
 
-func (t transfer) run(ctx context.Context) (instant time.Time, err error) {
-	if err := t.from.Flush(ctx); err != nil {
-		return instant, err
+func (b *Backend) openTransfer(ctx context.Context, draft *store.Entry, job backend.Job) (t transfer, err error) {
+	t.job = job
+	if t.from, err = openSource(ctx, job); err != nil {
+		return t, err
 	}
-	c := circumstances{reserved: reserved(t.from.entry) || reserved(t.to.draft), tracked: t.from.watch.untracked() == ""}
+	if t.size, err = t.from.size(); err == nil {
+		t.to, err = b.openTarget(draft, t.size)
+	}
+	if err != nil {
+		return t, errors.Join(err, t.from.Close())
+	}
+	return t, nil
+}
+
+func (t transfer) close() error { return errors.Join(t.to.Close(), t.from.Close()) }
+
+func (t transfer) end(instant time.Time) error {
+	size, err := t.to.size()
+	if err != nil {
+		return err
+	}
+	from, draft := t.from.entry, t.to.draft
+	if err := t.to.Extend(max(size, from.Size)); err != nil {
+		return err
+	}
+	draft.Created, draft.SectorSize = instant.UTC(), from.SectorSize
+	if !draft.Block {
+		draft.FilesystemSize, draft.Fresh = from.FilesystemSize, from.Fresh
+	}
+	return t.to.Sync()
+}
+
+func (t transfer) circumstances(ctx context.Context) (c circumstances, err error) {
+	if err := t.from.Flush(ctx); err != nil {
+		return c, err
+	}
+	c = circumstances{reserved: reserved(t.from.entry) || reserved(t.to.draft), tracked: t.from.watch.untracked() == ""}
 	c.reflinks, err = t.from.canLink(ctx, t.to.File)
 	if c.reflinks {
 		c.fragmented, err = t.from.fragmented(t.size)
 	}
+	return c, err
+}
+
+func (t transfer) run(ctx context.Context) (instant time.Time, err error) {
+	c, err := t.circumstances(ctx)
 	if err != nil {
 		return instant, err
 	}
@@ -115,10 +155,7 @@ func (t transfer) run(ctx context.Context) (instant time.Time, err error) {
 		}
 		return t.from.linkAtOnce(ctx, t.to.File)
 	case byStretches:
-		if err := t.startSharing(); err != nil {
-			return instant, err
-		}
-		if err := t.from.linkInStretches(ctx, t.to.File, t.size); err != nil {
+		if err := t.shareStretches(ctx); err != nil {
 			return instant, err
 		}
 		return copier.New(t.from, t.to, copier.Marked, t.job).Finish(ctx)
@@ -147,6 +184,13 @@ func (t transfer) startSharing() error {
 		return err
 	}
 	return t.to.backend.store.Take(t.to.draft.Size, true, func() error { return nil })
+}
+
+func (t transfer) shareStretches(ctx context.Context) error {
+	if err := t.startSharing(); err != nil {
+		return err
+	}
+	return t.from.linkInStretches(ctx, t.to.File, t.size)
 }
 
 // startCopying takes the room that the data needs, and says what the draft holds.
