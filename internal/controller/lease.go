@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/stowage/stowage/internal/controller/csi/sidecar"
+	"github.com/stowage/stowage/internal/rules/stock"
 )
 
 // The values that a zero field of LeaderElection stands for.
@@ -56,11 +58,9 @@ func newLease(ctx context.Context, cluster *rest.Config, options Options) (*leas
 	election.LeaseDuration = cmp.Or(election.LeaseDuration, DefaultLeaseDuration)
 	election.RenewDeadline = cmp.Or(election.RenewDeadline, DefaultRenewDeadline)
 	election.RetryPeriod = cmp.Or(election.RetryPeriod, DefaultRetryPeriod)
-	if election.Name == "" {
-		var err error
-		if election.Name, err = defaultLeaseName(ctx, options); err != nil {
-			return nil, fmt.Errorf("name the lease: %w", err)
-		}
+	names, err := leaseNames(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("name the lease: %w", err)
 	}
 
 	// Renewals have a client of their own, so they never queue behind a burst.
@@ -75,29 +75,53 @@ func newLease(ctx context.Context, cluster *rest.Config, options Options) (*leas
 	if err != nil {
 		return nil, fmt.Errorf("set up leader election: %w", err)
 	}
-	return &lease{timing: election, Interface: &resourcelock.LeaseLock{
-		LeaseMeta: metav1.ObjectMeta{
-			Namespace: cmp.Or(election.Namespace, DefaultLeaseNamespace),
-			Name:      election.Name,
-		},
-		Client:     leases,
-		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
-	}}, nil
+	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}
+	var locks []*resourcelock.LeaseLock
+	for _, name := range names {
+		meta := metav1.ObjectMeta{Namespace: cmp.Or(election.Namespace, DefaultLeaseNamespace), Name: name}
+		locks = append(locks, &resourcelock.LeaseLock{LeaseMeta: meta, Client: leases, LockConfig: identity})
+	}
+	return &lease{timing: election, Interface: newJointLock(locks)}, nil
 }
 
-func defaultLeaseName(ctx context.Context, options Options) (string, error) {
-	if options.runs(binderName) {
-		return "stowage-controller", nil
+// leaseNames returns the stock sidecars' leases, if those are wanted, and Stowage's own unless they cover all that runs.
+func leaseNames(ctx context.Context, options Options) (names []string, err error) {
+	own, csi := options.LeaderElection.Name, options.CSI
+	if own == "" && options.runs(binderName) {
+		own = "stowage-controller"
 	}
-	job, err := sidecar.DriverNames(ctx, options.CSI)
-	if err != nil {
-		return "", err
+	var drivers []string
+	if own == "" || csi.StockLeases {
+		if drivers, err = sidecar.DriverNames(ctx, csi); err != nil {
+			return nil, err
+		}
 	}
+	if own == "" && (!csi.StockLeases || len(options.enabled()) > 0) {
+		own = leaseOfJob(drivers, options)
+	}
+	if csi.StockLeases {
+		for _, driver := range drivers {
+			for _, one := range csi.Running() {
+				names = append(names, one.Lease(driver))
+			}
+		}
+	}
+	if own != "" && !slices.Contains(names, own) {
+		names = append(names, own)
+	}
+	return names, nil
+}
+
+func leaseOfJob(drivers []string, options Options) string {
+	job := slices.Clone(drivers)
 	for _, controller := range options.enabled() {
 		job = append(job, controller.name)
 	}
+	if some := options.CSI.Running(); len(some) < len(stock.Sidecars()) {
+		job = append(job, stock.Join(some))
+	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q on %q", job, options.CSI.NodeName))
-	return fmt.Sprintf("stowage-controller-%x", sum[:8]), nil
+	return fmt.Sprintf("stowage-controller-%x", sum[:8])
 }
 
 func (l *lease) configure(settings *manager.Options) {

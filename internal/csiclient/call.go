@@ -73,15 +73,17 @@ func (d *Driver) call(
 		}
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, d.timeout)
-	defer cancel()
 	start := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, d.patience.limit(method))
+	defer cancel()
 	err := invoke(ctx, fullMethod, req, reply, conn, opts...)
+	took, code := time.Since(start), status.Code(err)
+	advice := d.patience.advise(method, subject, code, took)
 	// A call beyond CSI may be a long poll, which would pass for a slow driver.
 	if d.Name != "" && strings.HasPrefix(fullMethod, "/csi.") {
-		took, code := time.Since(start), status.Code(err).String()
-		callSeconds.WithLabelValues(d.Name, method, code).Observe(took.Seconds())
-		slog.DebugContext(ctx, "called the CSI driver", "driver", d.Name, "method", method, "subject", subject, "code", code, "took", took)
+		callSeconds.WithLabelValues(d.Name, method, code.String()).Observe(took.Seconds())
+		slog.DebugContext(ctx, "called the CSI driver",
+			"driver", d.Name, "method", method, "subject", subject, "code", code.String(), "took", took)
 	}
 	if err == nil {
 		return nil
@@ -90,7 +92,9 @@ func (d *Driver) call(
 	if r, ok := req.(interface{ GetSecrets() map[string]string }); ok {
 		secrets = r.GetSecrets()
 	}
-	return newError(method, err, secrets)
+	failure := newError(method, err, secrets)
+	failure.Message += advice
+	return failure
 }
 
 // subjectOf names the volume or snapshot that a request changes, if any.

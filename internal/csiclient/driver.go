@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stowage/stowage/internal/keylock"
+	"github.com/stowage/stowage/internal/rules/stock"
 	"github.com/stowage/stowage/internal/socket"
 )
 
@@ -53,6 +54,8 @@ type Options struct {
 	Services Services
 	// Timeout bounds each call. It defaults to DefaultTimeout.
 	Timeout time.Duration
+	// Timeouts take its place for the calls of single sidecars.
+	Timeouts map[stock.Sidecar]time.Duration
 	// Permit, if set, is asked just before each call that changes a volume or a snapshot. If it
 	// returns an error, the call is not made and counts as unanswered.
 	Permit func() error
@@ -67,10 +70,10 @@ type Driver struct {
 	// Name is the driver's name, as classes and volumes spell it.
 	Name string
 
-	conn    *grpc.ClientConn
-	timeout time.Duration
-	permit  func() error
-	busy    keylock.Set[string]
+	conn     *grpc.ClientConn
+	patience patience
+	permit   func() error
+	busy     keylock.Set[string]
 
 	plugin     []*csi.PluginCapability
 	controller []csi.ControllerServiceCapability_RPC_Type
@@ -80,7 +83,7 @@ type Driver struct {
 // Connect waits until the driver at address, a socket's path or unix:// URL, is ready or ctx ends,
 // then reads its name and capabilities.
 func Connect(ctx context.Context, address string, opts Options) (*Driver, error) {
-	d := &Driver{timeout: cmp.Or(opts.Timeout, DefaultTimeout), permit: opts.Permit}
+	d := &Driver{patience: patience{usual: cmp.Or(opts.Timeout, DefaultTimeout), separate: opts.Timeouts}, permit: opts.Permit}
 	conn, err := socket.GRPC(address,
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.3, MaxDelay: time.Second},

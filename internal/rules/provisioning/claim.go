@@ -12,6 +12,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
+	"github.com/stowage/stowage/internal/rules/stock"
 )
 
 // Provisioner is who decides: a driver, and in per-node mode the node that it serves.
@@ -21,7 +22,10 @@ type Provisioner struct {
 	// Node is nil unless the provisioner serves only the claims of one node.
 	Node *locality.Node
 	// Home is the node whose disks the driver has, in either mode. It is nil for a driver that reaches all.
-	Home *locality.Node
+	Home  *locality.Node
+	Names stock.Names
+	// NoVolunteering leaves it to others to select a node for a claim with immediate binding.
+	NoVolunteering bool
 }
 
 // Serves reports whether a class's provisioner means this driver.
@@ -36,8 +40,13 @@ func (p Provisioner) AskedBy(claim *corev1.PersistentVolumeClaim) bool {
 	return name == p.Driver || claim.Annotations[storagehelpers.AnnMigratedTo] == p.Driver
 }
 
-// VolumeName returns the name of the disk and the volume that are made for a claim.
-func VolumeName(claim types.UID) string { return "pvc-" + string(claim) }
+const volumePrefix = "pvc"
+
+// VolumeName returns the usual name of the disk and the volume that are made for a claim.
+func VolumeName(claim types.UID) string { return Provisioner{}.VolumeName(claim) }
+
+// VolumeName returns the name that this provisioner gives them.
+func (p Provisioner) VolumeName(claim types.UID) string { return p.Names.Of(volumePrefix, claim) }
 
 // ClaimStep is what a provisioner does next about a claim.
 type ClaimStep int
@@ -86,11 +95,13 @@ func (p Provisioner) ForClaim(claim *corev1.PersistentVolumeClaim, class *storag
 		return Refuse, "the claim requests more than a CSI driver can be asked for, which is 8Ei"
 	case claim.Spec.Selector != nil:
 		return Refuse, "a claim with spec.selector cannot be provisioned: remove the selector, or create a volume that matches it"
+	case p.Node != nil && selected == "" && p.NoVolunteering:
+		return Leave, "no node has been selected for the claim"
 	case p.Node != nil && selected == "" && !Allows(class.AllowedTopologies, p.Node.Topology):
 		return Leave, fmt.Sprintf("the storage class %s does not allow node %s", class.Name, p.Node.Name)
 	case p.Node != nil && selected == "":
 		return Volunteer, "no node with room for the claim has taken it yet"
 	default:
-		return Provision, fmt.Sprintf("the driver %s must create the volume %s", p.Driver, VolumeName(claim.UID))
+		return Provision, fmt.Sprintf("the driver %s must create the volume %s", p.Driver, p.VolumeName(claim.UID))
 	}
 }

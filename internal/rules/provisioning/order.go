@@ -19,6 +19,7 @@ import (
 
 	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/inspect"
+	"github.com/stowage/stowage/internal/rules/stock"
 )
 
 // OrderVersion is the version of an Order's JSON form.
@@ -47,20 +48,21 @@ type Settings struct {
 	DefaultFSType string
 	// ExtraCreateMetadata adds the names of the claim and the volume to the parameters.
 	ExtraCreateMetadata bool
+	// PublishReadOnly makes the volume of a claim that only reads read-only.
+	PublishReadOnly bool
+	Names           stock.Names
 }
 
 // NewOrder returns the part of an order that follows from a claim and its class, or what is wrong
 // with the class. A migrated class must come with its parameters translated.
 func NewOrder(driver string, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, settings Settings) (*Order, error) {
-	name := VolumeName(claim.UID)
+	name := settings.Names.Of(volumePrefix, claim.UID)
 	parameters, fsType, err := splitParameters(class.Parameters)
 	if err != nil {
 		return nil, fmt.Errorf("storage class %s: %w", class.Name, err)
 	}
 	if settings.ExtraCreateMetadata {
-		parameters[ReservedPrefix+"pvc/name"] = claim.Name
-		parameters[ReservedPrefix+"pvc/namespace"] = claim.Namespace
-		parameters[ReservedPrefix+"pv/name"] = name
+		parameters = WithNames(parameters, claim, name)
 	}
 	if inspect.VolumeMode(claim.Spec.VolumeMode) == corev1.PersistentVolumeBlock {
 		fsType = ""
@@ -106,6 +108,8 @@ func NewOrder(driver string, claim *corev1.PersistentVolumeClaim, class *storage
 			}},
 		},
 	}
+	volume.Spec.CSI.ReadOnly = settings.PublishReadOnly &&
+		slices.Equal(claim.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
 	if modify := secrets["controller-modify"]; modify != nil {
 		volume.Annotations[annModifySecretName], volume.Annotations[annModifySecretNamespace] = modify.Name, modify.Namespace
 	}
@@ -116,6 +120,16 @@ func NewOrder(driver string, claim *corev1.PersistentVolumeClaim, class *storage
 		Version: OrderVersion, Volume: volume, Class: class.UID, Parameters: parameters,
 		SelectedNode: claim.Annotations[storagehelpers.AnnSelectedNode],
 	}, nil
+}
+
+// WithNames returns a copy of parameters that also names a claim and its volume.
+func WithNames(parameters map[string]string, claim *corev1.PersistentVolumeClaim, volume string) map[string]string {
+	named := map[string]string{}
+	maps.Copy(named, parameters)
+	named[ReservedPrefix+"pvc/name"] = claim.Name
+	named[ReservedPrefix+"pvc/namespace"] = claim.Namespace
+	named[ReservedPrefix+"pv/name"] = volume
+	return named
 }
 
 // DriverParameters returns a class's parameters less those meant for Kubernetes.
@@ -195,7 +209,7 @@ func ParseOrder(encoded []byte, driver string, claim types.UID) (*Order, error) 
 		return nil, fmt.Errorf("the order has version %d, and this program reads version %d", order.Version, OrderVersion)
 	case spec.CSI == nil || spec.CSI.Driver != driver || spec.Capacity == nil:
 		return nil, fmt.Errorf("the order is not for a disk of the driver %s", driver)
-	case spec.ClaimRef == nil || spec.ClaimRef.UID != claim || order.Volume.Name != VolumeName(claim):
+	case spec.ClaimRef == nil || spec.ClaimRef.UID != claim || !stock.Named(order.Volume.Name, claim):
 		return nil, errors.New("the order is for another claim")
 	}
 	return &order, nil

@@ -87,7 +87,8 @@ func (p Placement) Segments() ([]Segment, error) {
 	}
 	offered = Distinct(offered)
 	if len(offered) == 0 {
-		return nil, errors.New("the driver has not registered its topology on any node")
+		return nil, errors.New("the driver has not registered its topology on any node; " +
+			"if it never does, give stowage controller --immediate-topology=false")
 	}
 
 	first := int(spread(p.ClaimName) % uint64(len(offered)))

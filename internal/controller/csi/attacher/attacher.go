@@ -103,7 +103,7 @@ func (r *attacher) Reconcile(ctx context.Context, request reconcile.Request) (re
 	case ctx.Err() != nil:
 		return result, nil
 	case apierrors.IsConflict(err):
-		return reconcile.Result{RequeueAfter: firstRetry}, nil
+		return reconcile.Result{RequeueAfter: usualBackoff.First}, nil
 	}
 	return result, errors.Join(fmt.Errorf("%s %s: %w", operation, a.Name, err), r.recordError(ctx, a, err))
 }

@@ -1,6 +1,7 @@
 package attacher
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -22,7 +23,7 @@ func (r *attacher) keepAuditing(ctx context.Context, q queue) {
 		if err != nil && ctx.Err() == nil {
 			slog.Warn("cannot compare attachments with the driver's list", "driver", r.driver.Name, "error", err)
 		}
-	}, auditPeriod)
+	}, cmp.Or(r.AuditPeriod, DefaultAuditPeriod))
 }
 
 func (r *attacher) audit(ctx context.Context, q queue) error {
@@ -32,7 +33,7 @@ func (r *attacher) audit(ctx context.Context, q queue) error {
 		return err
 	}
 	nodes := map[string][]string{}
-	for request := (&csi.ListVolumesRequest{}); ; {
+	for request := (&csi.ListVolumesRequest{MaxEntries: r.AuditPage}); ; {
 		page, err := r.driver.ListVolumes(ctx, request)
 		if err != nil {
 			return err

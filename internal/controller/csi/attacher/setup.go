@@ -2,18 +2,19 @@ package attacher
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/keymutex"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -21,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/stowage/stowage/internal/controller/csi/driven"
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/rules/attachment"
@@ -28,12 +30,10 @@ import (
 	"github.com/stowage/stowage/internal/rules/migration"
 )
 
-const (
-	firstRetry = 250 * time.Millisecond
-	lastRetry  = 2 * time.Minute
-	// auditPeriod is how often attachments are compared with the driver's own list, if it has one.
-	auditPeriod = time.Minute
-)
+// DefaultAuditPeriod is how often attachments are compared with the driver's own list, if it has one.
+const DefaultAuditPeriod = time.Minute
+
+var usualBackoff = driven.Backoff{First: 250 * time.Millisecond, Longest: 2 * time.Minute}
 
 // Options configures the attacher of one driver.
 type Options struct {
@@ -42,6 +42,10 @@ type Options struct {
 	DefaultFSType string
 	Migration     migration.Plugins
 	Workers       int
+	Backoff       driven.Backoff
+	// AuditPeriod defaults to DefaultAuditPeriod. AuditPage, if set, limits a page of the driver's list.
+	AuditPeriod time.Duration
+	AuditPage   int32
 }
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
@@ -51,7 +55,7 @@ func named(name string) reconcile.Request {
 }
 
 // Setup adds the attacher of a driver to the manager. For a driver that does not attach, it marks
-// attachments as done, unless the driver's CSIDriver object says that there will be none.
+// attachments as done, unless there will be none.
 func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, opts Options) error {
 	secrets, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
@@ -62,9 +66,7 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, o
 		cache: mgr.GetClient(), live: mgr.GetAPIReader(), secrets: secrets, admitting: keymutex.NewHashed(256),
 	}
 	if !r.publishes() {
-		var declared storagev1.CSIDriver
-		err := r.live.Get(ctx, client.ObjectKey{Name: driver.Name}, &declared)
-		if client.IgnoreNotFound(err) != nil || !ptr.Deref(declared.Spec.AttachRequired, true) {
+		if expected, err := r.attachmentsExpected(ctx); !expected {
 			return err
 		}
 	}
@@ -72,10 +74,7 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, o
 	attachSeconds.WithLabelValues(driver.Name, "attach")
 	attachSeconds.WithLabelValues(driver.Name, "detach")
 	b := builder.ControllerManagedBy(mgr).Named("attacher").
-		WithOptions(controller.Options{
-			MaxConcurrentReconciles: opts.Workers,
-			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstRetry, lastRetry),
-		}).
+		WithOptions(driven.Queue[reconcile.Request](opts.Workers, opts.Backoff, usualBackoff)).
 		For(&volumeAttachment{}, builder.WithPredicates(predicate.NewPredicateFuncs(r.needsCall), predicate.Funcs{UpdateFunc: changesCall}))
 	if !r.publishes() {
 		return b.Complete(r)
@@ -105,6 +104,22 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, o
 			return []reconcile.Request{named(volume)}
 		})).
 		Complete(reconcile.Func(r.releaseVolume))
+}
+
+// attachmentsExpected goes by the CSIDriver object, or by the role where that may not be read: a driver's role covers
+// attachments if the driver has any.
+func (r *attacher) attachmentsExpected(ctx context.Context) (bool, error) {
+	var declared storagev1.CSIDriver
+	err := r.live.Get(ctx, client.ObjectKey{Name: r.driver.Name}, &declared)
+	if apierrors.IsForbidden(err) {
+		err = r.live.List(ctx, &storagev1.VolumeAttachmentList{}, client.Limit(1))
+	}
+	if apierrors.IsForbidden(err) {
+		slog.Info("leaving attachments alone: the driver makes none, and the role may not list them", "driver", r.driver.Name)
+		return false, nil
+	}
+	err = client.IgnoreNotFound(err)
+	return err == nil && ptr.Deref(declared.Spec.AttachRequired, true), err
 }
 
 func (r *attacher) needsCall(object client.Object) bool {

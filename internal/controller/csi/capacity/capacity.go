@@ -118,7 +118,7 @@ func (p *publisher) survey(ctx context.Context) (err error) {
 	pools := map[string]pool{}
 	rules := provisioning.Provisioner{Driver: p.driver.Name, Migration: p.Migration}
 	for i := range classes.Items {
-		if class := &classes.Items[i]; rules.Serves(class.Provisioner) && inspect.WaitsForConsumer(class) {
+		if class := &classes.Items[i]; rules.Serves(class.Provisioner) && (p.Immediate || inspect.WaitsForConsumer(class)) {
 			for _, segment := range segments {
 				name := fmt.Sprintf("csisc-%.10x", sha256.Sum256(fmt.Append(nil, p.labels, class.UID, segment)))
 				pools[name] = pool{class, segment}

@@ -40,7 +40,9 @@ type Options struct {
 	Namespace string
 	// PollInterval catches the changes of capacity that no volume causes.
 	PollInterval time.Duration
-	Migration    migration.Plugins
+	// Immediate includes the classes that the scheduler does not place.
+	Immediate bool
+	Migration migration.Plugins
 }
 
 type queue = workqueue.TypedRateLimitingInterface[string]

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -31,8 +30,13 @@ type Options struct {
 	ExtraCreateMetadata bool
 	// SnapshotNames and GroupNames make the names that the driver is given.
 	SnapshotNames, GroupNames snapshot.Naming
+	// ExtraModifyMetadata does the same for a change of attributes.
+	ExtraModifyMetadata bool
+	// ExpandInUse asks the driver to grow a volume without reading pods and attachments first.
+	ExpandInUse bool
 	// Workers is how many objects are handled at once. Zero is the manager's default.
 	Workers   int
+	Backoff   Backoff
 	Migration migration.Plugins
 }
 
@@ -56,10 +60,7 @@ func NewScope(mgr manager.Manager, driver *csiclient.Driver, options Options) (*
 
 // Queue returns the settings of a reconciler that calls the driver.
 func (s *Scope) Queue() controller.Options {
-	return controller.Options{
-		MaxConcurrentReconciles: s.Workers,
-		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, time.Minute),
-	}
+	return Queue[reconcile.Request](s.Workers, s.Backoff, Backoff{First: 100 * time.Millisecond, Longest: time.Minute})
 }
 
 // Secret reads a secret for a call. A nil reference gives none.

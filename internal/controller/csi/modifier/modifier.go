@@ -82,8 +82,12 @@ func (r *reconciler) modify(ctx context.Context, b *driven.Bound, class *storage
 	}
 	r.events.Eventf(b.Claim, corev1.EventTypeNormal, "VolumeModify", "Applying class %s to volume %s", class.Name, b.Volume.Name)
 
+	parameters := class.Parameters
+	if r.ExtraModifyMetadata {
+		parameters = provisioning.WithNames(parameters, b.Claim, b.Volume.Name)
+	}
 	_, err = r.Driver.ControllerModifyVolume(ctx, &csi.ControllerModifyVolumeRequest{
-		VolumeId: b.CSI.Spec.CSI.VolumeHandle, Secrets: secrets, MutableParameters: class.Parameters,
+		VolumeId: b.CSI.Spec.CSI.VolumeHandle, Secrets: secrets, MutableParameters: parameters,
 	})
 	if err != nil {
 		return r.failed(ctx, b, err)

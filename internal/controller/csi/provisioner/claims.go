@@ -118,7 +118,10 @@ func (r *claims) serve(ctx context.Context, claim *corev1.PersistentVolumeClaim)
 		r.forget(claim.UID)
 		return r.takeOver(ctx, claim, class)
 	case provisioning.Provision:
-		volume, err := read.Global[corev1.PersistentVolume](ctx, r.cache, provisioning.VolumeName(claim.UID))
+		volume, err := read.Global[corev1.PersistentVolume](ctx, r.cache, r.rules.VolumeName(claim.UID))
+		if volume != nil && r.Names.UIDLength > 0 && volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID != claim.UID {
+			return 0, fmt.Errorf("the shortened name %s is that of another claim's volume: create the claim again", volume.Name)
+		}
 		if err != nil || volume != nil || r.attempt(claim.UID).delivered {
 			return 0, err
 		}

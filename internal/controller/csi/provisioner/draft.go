@@ -75,6 +75,9 @@ func (r *claims) segments(
 		placement.Selected, placement.Strict = r.Node.Topology, true
 		return placement.Segments()
 	}
+	if selected == "" && len(placement.Allowed) == 0 && r.NoImmediateTopology {
+		return nil, nil
+	}
 	if selected != "" {
 		if placement.Selected, err = topology.Of(ctx, r.cache, r.driver.Name, selected); err != nil {
 			return nil, elsewhere{fmt.Errorf("find the selected node's topology: %w", err), selected}

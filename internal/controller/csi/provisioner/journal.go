@@ -2,35 +2,29 @@ package provisioner
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/validation"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
 // dropDelay is how long a settled order waits for another write to take it out.
 const dropDelay = time.Second
 
-// journal keeps the open orders of one driver, or one driver on one node, in a ConfigMap, by the
+// journal keeps the open orders of one driver, or one driver on one node, in one object, by the
 // UID of their claims. They are not kept on the claims, whose owners could forge them, and whose
 // deletion should not have to wait for a driver.
 type journal struct {
-	configMaps      corev1client.ConfigMapInterface
-	namespace, name string
-	driver          string
-	wake            chan struct{}
+	shelf  shelf
+	driver string
+	wake   chan struct{}
 
 	// talking admits one conversation with the API server, so stored never goes back in time.
 	talking sync.Mutex
@@ -43,19 +37,8 @@ type journal struct {
 	found   func(*provisioning.Order)
 }
 
-func newJournal(configMaps corev1client.ConfigMapInterface, namespace, driver string, node *locality.Node) *journal {
-	name := "stowage-orders-" + strings.ToLower(driver)
-	if node != nil {
-		// The node's name is in plain, so that an admission policy can keep each node to its own.
-		name += "-" + node.Name
-	}
-	if len(name) > validation.DNS1123SubdomainMaxLength {
-		name = fmt.Sprintf("stowage-orders-%x", sha256.Sum256([]byte(name)))
-	}
-	return &journal{
-		configMaps: configMaps, namespace: namespace, name: name, driver: driver,
-		wake: make(chan struct{}, 1), dropped: sets.New[string](), next: newBatch(),
-	}
+func newJournal(shelf shelf, driver string) *journal {
+	return &journal{shelf: shelf, driver: driver, wake: make(chan struct{}, 1), dropped: sets.New[string](), next: newBatch()}
 }
 
 // open reports each stored order to found: those of now before it returns, and later any that
@@ -139,7 +122,7 @@ func (j *journal) commit(ctx context.Context, key string, change func(*batch)) e
 	case <-b.done:
 	}
 	if err := errors.Join(b.err, b.refused[key]); err != nil {
-		return fmt.Errorf("record the order in ConfigMap %s/%s: %w", j.namespace, j.name, err)
+		return fmt.Errorf("record the order in %s: %w", j.shelf, err)
 	}
 	return nil
 }
@@ -154,7 +137,7 @@ func (j *journal) poke() {
 func (j *journal) decode(key, encoded string) (*provisioning.Order, error) {
 	order, err := provisioning.ParseOrder([]byte(encoded), j.driver, types.UID(key))
 	if err != nil {
-		return nil, fmt.Errorf("ConfigMap %s/%s, key %s: %w", j.namespace, j.name, key, err)
+		return nil, fmt.Errorf("%s, key %s: %w", j.shelf, key, err)
 	}
 	return order, nil
 }

@@ -6,9 +6,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// journalRoom stays under the API server's 1 MiB for a ConfigMap.
-const journalRoom = 900 << 10
-
 var (
 	errJournalFull = errors.New("too many earlier calls are still waiting for the driver's answer")
 	errOrdered     = errors.New("an earlier order for this claim is still open")
@@ -30,7 +27,7 @@ func newBatch() *batch {
 
 // apply returns the stored orders less the drops and with the batch's adds, and notes
 // which of those it had to refuse. No add ever pushes out another claim's order.
-func (b *batch) apply(stored map[string]string, drops sets.Set[string]) map[string]string {
+func (b *batch) apply(stored map[string]string, drops sets.Set[string], room int) map[string]string {
 	orders, size := map[string]string{}, 0
 	for key, order := range stored {
 		if !drops.Has(key) {
@@ -47,7 +44,7 @@ func (b *batch) apply(stored map[string]string, drops sets.Set[string]) map[stri
 		switch {
 		case open && !b.replaces.Has(key):
 			b.refused[key] = errOrdered
-		case grown > journalRoom:
+		case grown > room:
 			b.refused[key] = errJournalFull
 		default:
 			orders[key], size = order, grown

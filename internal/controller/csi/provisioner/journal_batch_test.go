@@ -10,7 +10,7 @@ import (
 )
 
 func TestAFullJournalRefusesNewOrdersAndLosesNone(t *testing.T) {
-	half := strings.Repeat("x", journalRoom/2-1)
+	half := strings.Repeat("x", roomInConfigMap/2-1)
 	full := map[string]string{"a": half, "b": half}
 	for name, test := range map[string]struct {
 		add, drop string
@@ -28,7 +28,7 @@ func TestAFullJournalRefusesNewOrdersAndLosesNone(t *testing.T) {
 		if test.replace {
 			b.replaces.Insert(test.add)
 		}
-		got := b.apply(full, sets.New(test.drop))
+		got := b.apply(full, sets.New(test.drop), roomInConfigMap)
 		if !maps.Equal(got, test.want) || !errors.Is(b.refused[test.add], test.refusal) {
 			t.Errorf("%s: the journal has %v, and the order got %v", name, sets.List(sets.KeySet(got)), b.refused[test.add])
 		}

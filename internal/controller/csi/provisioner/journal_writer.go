@@ -80,13 +80,13 @@ func (j *journal) flush(ctx context.Context) {
 
 func (j *journal) write(ctx context.Context, b *batch, drops sets.Set[string]) (err error) {
 	next := *j.stored
-	next.Data, next.ManagedFields = b.apply(j.stored.Data, drops), nil
+	next.Data, next.ManagedFields = b.apply(j.stored.Data, drops, j.shelf.room), nil
 
 	var saved *corev1.ConfigMap
 	if next.ResourceVersion == "" {
-		saved, err = j.configMaps.Create(ctx, &next, metav1.CreateOptions{})
+		saved, err = j.shelf.Create(ctx, &next, metav1.CreateOptions{})
 	} else {
-		saved, err = j.configMaps.Update(ctx, &next, metav1.UpdateOptions{})
+		saved, err = j.shelf.Update(ctx, &next, metav1.UpdateOptions{})
 	}
 	if err != nil {
 		return err
@@ -99,10 +99,10 @@ func (j *journal) write(ctx context.Context, b *batch, drops sets.Set[string]) (
 }
 
 func (j *journal) read(ctx context.Context) error {
-	current, err := j.configMaps.Get(ctx, j.name, metav1.GetOptions{})
+	current, err := j.shelf.Get(ctx, j.shelf.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		current, err = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
-			Name: j.name, Labels: map[string]string{"stowage.local/orders-of": j.driver},
+			Name: j.shelf.name, Labels: map[string]string{"stowage.local/orders-of": j.driver},
 		}}, nil
 	}
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/stowage/stowage/internal/controller/csi/driven"
 	"github.com/stowage/stowage/internal/controller/kit/events"
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/csiclient"
@@ -27,10 +28,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
-const (
-	firstRetry = 250 * time.Millisecond
-	lastRetry  = 5 * time.Minute
-)
+var usualBackoff = driven.Backoff{First: 250 * time.Millisecond, Longest: 5 * time.Minute}
 
 var (
 	provisionSeconds = prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -53,10 +51,15 @@ type Options struct {
 	Node, Home *locality.Node
 	// Namespace holds the journal.
 	Namespace string
+	Journal   JournalPlace
 	// StrictTopology offers the driver only the selected node's segment.
 	StrictTopology bool
-	Migration      migration.Plugins
-	Workers        int
+	// NoImmediateTopology offers none where neither a selected node nor the class limits it.
+	NoImmediateTopology bool
+	NoVolunteering      bool
+	Backoff             driven.Backoff
+	Migration           migration.Plugins
+	Workers             int
 	// Exhausted, if set, is called when the driver has no room in the segments.
 	Exhausted func([]provisioning.Segment)
 }
@@ -85,9 +88,12 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, o
 	}
 	p := &provisioner{
 		Options: opts, driver: driver, cache: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset,
-		rules:   provisioning.Provisioner{Driver: driver.Name, Migration: opts.Migration, Node: opts.Node, Home: opts.Home},
+		rules: provisioning.Provisioner{
+			Driver: driver.Name, Migration: opts.Migration, Node: opts.Node, Home: opts.Home,
+			Names: opts.Names, NoVolunteering: opts.NoVolunteering,
+		},
 		events:  events.Recorder(mgr, driver.Name),
-		journal: newJournal(clientset.CoreV1().ConfigMaps(opts.Namespace), opts.Namespace, driver.Name, opts.Node),
+		journal: newJournal(opts.Journal.shelf(clientset, opts.Namespace, driver.Name, opts.Node), driver.Name),
 	}
 	// A series that begins with its first sample hides that sample from rate().
 	provisionSeconds.WithLabelValues(driver.Name)

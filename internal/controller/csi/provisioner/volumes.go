@@ -14,7 +14,6 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -22,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/stowage/stowage/internal/controller/csi/driven"
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/controller/kit/read"
 	"github.com/stowage/stowage/internal/controller/kit/write"
@@ -36,10 +36,7 @@ func (p *provisioner) attaches() bool {
 
 func (p *provisioner) setUpVolumes(ctx context.Context, mgr manager.Manager) error {
 	b := builder.ControllerManagedBy(mgr).Named("provisioner-volumes").
-		WithOptions(controller.Options{
-			MaxConcurrentReconciles: p.Workers,
-			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstRetry, lastRetry),
-		}).
+		WithOptions(driven.Queue[reconcile.Request](p.Workers, p.Backoff, usualBackoff)).
 		For(&corev1.PersistentVolume{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(object client.Object) bool {
 			step, _ := provisioning.ForVolume(object.(*corev1.PersistentVolume), provisioning.Users{})
 			return step != provisioning.Keep

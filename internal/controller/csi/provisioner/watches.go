@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/stowage/stowage/internal/controller/csi/driven"
 	"github.com/stowage/stowage/internal/controller/csi/topology"
 	"github.com/stowage/stowage/internal/controller/kit/index"
 	"github.com/stowage/stowage/internal/rules/provisioning"
@@ -60,10 +61,7 @@ func sourceKey(kind provisioning.SourceKind, namespace, name string) string {
 func (p *provisioner) setUpClaims(mgr manager.Manager) error {
 	r := &claims{provisioner: p, attempts: map[types.UID]attempt{}}
 	b := builder.TypedControllerManagedBy[claimKey](mgr).Named("provisioner").
-		WithOptions(controller.TypedOptions[claimKey]{
-			MaxConcurrentReconciles: p.Workers,
-			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[claimKey](firstRetry, lastRetry),
-		}).
+		WithOptions(driven.Queue[claimKey](p.Workers, p.Backoff, usualBackoff)).
 		Watches(&corev1.PersistentVolumeClaim{}, handler.TypedEnqueueRequestsFromMapFunc(r.afterClaim)).
 		Watches(&storagev1.StorageClass{},
 			handler.TypedEnqueueRequestsFromMapFunc(func(ctx context.Context, class client.Object) []claimKey {
@@ -114,7 +112,7 @@ func (r *claims) afterClaim(ctx context.Context, object client.Object) []claimKe
 // afterVolumeDeletion serves a claim again whose volume was removed before the two were bound.
 func (r *claims) afterVolumeDeletion(_ context.Context, e event.DeleteEvent, queue claimQueue) {
 	ref := e.Object.(*corev1.PersistentVolume).Spec.ClaimRef
-	if ref != nil && e.Object.GetName() == provisioning.VolumeName(ref.UID) {
+	if ref != nil && e.Object.GetName() == r.rules.VolumeName(ref.UID) {
 		r.update(ref.UID, func(a *attempt) { a.delivered = false })
 		queue.Add(keyOfRef(ref))
 	}

@@ -52,7 +52,7 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver, o
 	expandSeconds.WithLabelValues(driver.Name)
 	r := &reconciler{
 		Scope: scope, client: mgr.GetClient(), live: mgr.GetAPIReader(), events: events.Recorder(mgr, "external-resizer "+driver.Name),
-		nodeOnly: nodeOnly, online: online || nodeOnly, offline: offline,
+		nodeOnly: nodeOnly, online: online || nodeOnly || options.ExpandInUse, offline: offline,
 	}
 	b := builder.ControllerManagedBy(mgr).Named("resizer").WithOptions(scope.Queue()).
 		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(claimChanges)).

@@ -16,18 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/stowage/stowage/internal/controller/csi/attacher"
-	"github.com/stowage/stowage/internal/controller/csi/capacity"
-	"github.com/stowage/stowage/internal/controller/csi/driven"
-	"github.com/stowage/stowage/internal/controller/csi/local"
-	"github.com/stowage/stowage/internal/controller/csi/modifier"
-	"github.com/stowage/stowage/internal/controller/csi/provisioner"
-	"github.com/stowage/stowage/internal/controller/csi/resizer"
-	"github.com/stowage/stowage/internal/controller/csi/snapshotter"
-	"github.com/stowage/stowage/internal/controller/csi/transfers"
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/rules/locality"
-	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
 func init() { metrics.Registry.MustRegister(csiclient.Metrics()) }
@@ -114,7 +104,7 @@ func (connection) NeedLeaderElection() bool { return false }
 
 // Start implements manager.Runnable.
 func (c connection) Start(ctx context.Context) error {
-	driver, err := csiclient.Connect(ctx, c.address, csiclient.Options{Timeout: c.Timeout, Permit: c.Permit})
+	driver, err := csiclient.Connect(ctx, c.address, csiclient.Options{Timeout: c.Timeout, Timeouts: c.Except.Timeout, Permit: c.Permit})
 	if err == nil {
 		defer func() { _ = driver.Close() }()
 		err = c.setUp(ctx, driver)
@@ -140,47 +130,6 @@ func (s *sidecars) setUp(ctx context.Context, driver *csiclient.Driver) error {
 	defer s.mu.Unlock()
 	s.drivers = append(s.drivers, driver)
 	return nil
-}
-
-func (s *sidecars) addReconcilers(ctx context.Context, driver *csiclient.Driver) error {
-	home, err := s.home(ctx, driver)
-	if err != nil {
-		return err
-	}
-	var node *locality.Node
-	if s.NodeName != "" {
-		node = home
-	}
-	var refresh func([]provisioning.Segment)
-	if s.Capacity && driver.ControllerCan(csi.ControllerServiceCapability_RPC_GET_CAPACITY) {
-		if refresh, err = capacity.Setup(s.mgr, driver, capacity.Options{
-			Node: node, Namespace: s.Namespace, PollInterval: s.CapacityPollInterval, Migration: s.Migration,
-		}); err != nil {
-			return err
-		}
-	} else if s.Capacity {
-		slog.Warn("the CSI driver does not report its capacity", "driver", driver.Name)
-	}
-	if driver.ControllerCan(csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME) {
-		if err := provisioner.Setup(ctx, s.mgr, driver, provisioner.Options{
-			Settings: provisioning.Settings{DefaultFSType: s.DefaultFSType, ExtraCreateMetadata: s.ExtraCreateMetadata},
-			Node:     node, Home: home, Namespace: s.Namespace, StrictTopology: s.StrictTopology, Migration: s.Migration,
-			Workers: s.Workers, Exhausted: refresh,
-		}); err != nil {
-			return err
-		}
-	}
-	shared := driven.Options{Home: home, ExtraCreateMetadata: s.ExtraCreateMetadata, Workers: s.Workers, Migration: s.Migration}
-	return errors.Join(
-		attacher.Setup(ctx, s.mgr, driver, attacher.Options{
-			Node: node, DefaultFSType: s.DefaultFSType, Migration: s.Migration, Workers: s.Workers,
-		}),
-		resizer.Setup(ctx, s.mgr, driver, shared),
-		modifier.Setup(ctx, s.mgr, driver, shared),
-		snapshotter.Setup(ctx, s.mgr, driver, shared),
-		local.Setup(ctx, s.mgr, driver),
-		transfers.Setup(ctx, s.mgr, driver),
-	)
 }
 
 // home returns the one node whose disks a driver has, or nil if it reaches all. CSI has no way to
