@@ -87,6 +87,7 @@ Controllers:
 	flags.StringVar(&lock, "leader-elect-resource-lock", "leases", "kind of lock; only leases")
 	addElectionFlags(flags, &options.LeaderElection)
 	addCSIFlags(flags, &options.CSI)
+	cmd.SetFlagErrorFunc(withSidecarAdvice)
 	return cmd
 }
 

@@ -94,8 +94,9 @@ func addSeparateFlags(flags *pflag.FlagSet, o *sidecar.Options) {
 		"most calls of one kind that a driver is given at once"+each)
 	flags.Var(separate[string]{&o.DefaultFSType, &o.Except.DefaultFSType, "string", func(s string) (string, error) { return s, nil }},
 		"default-fstype", "`filesystem` for classes and volumes that name none (default: the driver's choice)"+each)
-	flags.VarPF(separate[bool]{&o.ExtraCreateMetadata, &o.Except.ExtraCreateMetadata, "bool", strconv.ParseBool},
-		"extra-create-metadata", "", "pass the names of claims, volumes and snapshots to the driver as parameters"+each).NoOptDefVal = "true"
+	metadata := separate[bool]{&o.ExtraCreateMetadata, &o.Except.ExtraCreateMetadata, "bool", strconv.ParseBool}
+	flags.VarPF(metadata, "extra-create-metadata", "",
+		"pass the names of claims, volumes and snapshots to the driver as parameters"+each).NoOptDefVal = "true"
 }
 
 // separate is a flag that takes a value for all sidecars, or SIDECAR=VALUE for one.

@@ -109,6 +109,10 @@ func subjectOf(req any) string {
 		return "volume " + r.GetSourceVolumeId()
 	case *csi.DeleteSnapshotRequest:
 		return "snapshot " + r.GetSnapshotId()
+	case *csi.CreateVolumeGroupSnapshotRequest:
+		return "new group snapshot " + r.GetName()
+	case *csi.DeleteVolumeGroupSnapshotRequest:
+		return "group snapshot " + r.GetGroupSnapshotId()
 	case interface{ GetVolumeId() string }:
 		return "volume " + r.GetVolumeId()
 	}

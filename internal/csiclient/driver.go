@@ -1,6 +1,6 @@
 // Package csiclient is the one place that calls a CSI driver.
 //
-// A Driver has the methods of the CSI Controller and Node services. Every call is checked against
+// A Driver has the methods of the CSI Controller, GroupController and Node services. Every call is checked against
 // the driver's capabilities, waits for earlier calls on the same volume, has a deadline, is
 // measured, and returns an error that holds none of the request's secrets. Classify says what such
 // an error means for the volume.
@@ -65,6 +65,7 @@ type Options struct {
 // driver restarts.
 type Driver struct {
 	csi.ControllerClient
+	csi.GroupControllerClient
 	csi.NodeClient
 
 	// Name is the driver's name, as classes and volumes spell it.
@@ -77,6 +78,7 @@ type Driver struct {
 
 	plugin     []*csi.PluginCapability
 	controller []csi.ControllerServiceCapability_RPC_Type
+	group      []csi.GroupControllerServiceCapability_RPC_Type
 	node       []csi.NodeServiceCapability_RPC_Type
 }
 
@@ -99,6 +101,7 @@ func Connect(ctx context.Context, address string, opts Options) (*Driver, error)
 		return nil, fmt.Errorf("connect to the CSI driver at %s: %w", address, err)
 	}
 	d.conn, d.ControllerClient, d.NodeClient = conn, csi.NewControllerClient(conn), csi.NewNodeClient(conn)
+	d.GroupControllerClient = csi.NewGroupControllerClient(conn)
 
 	if err := d.waitUntilReady(ctx, address, cmp.Or(opts.Services, ControllerService|NodeService)); err != nil {
 		return nil, errors.Join(fmt.Errorf("connect to the CSI driver at %s: %w", address, err), conn.Close())
@@ -164,7 +167,7 @@ func (d *Driver) identify(ctx context.Context, services Services) error {
 	if err != nil {
 		return err
 	}
-	d.plugin, d.controller, d.node = plugin.GetCapabilities(), nil, nil
+	d.plugin, d.controller, d.group, d.node = plugin.GetCapabilities(), nil, nil, nil
 
 	if services&ControllerService != 0 && d.HasService(csi.PluginCapability_Service_CONTROLLER_SERVICE) {
 		resp, err := d.ControllerGetCapabilities(ctx, &csi.ControllerGetCapabilitiesRequest{})
@@ -173,6 +176,16 @@ func (d *Driver) identify(ctx context.Context, services Services) error {
 		}
 		for _, c := range resp.GetCapabilities() {
 			d.controller = append(d.controller, c.GetRpc().GetType())
+		}
+	}
+	if services&ControllerService != 0 && d.HasService(csi.PluginCapability_Service_GROUP_CONTROLLER_SERVICE) {
+		// A driver that announces the service and does not serve it has no groups.
+		resp, err := d.GroupControllerGetCapabilities(ctx, &csi.GroupControllerGetCapabilitiesRequest{})
+		if Classify(err) == MayHaveHappened {
+			return err
+		}
+		for _, c := range resp.GetCapabilities() {
+			d.group = append(d.group, c.GetRpc().GetType())
 		}
 	}
 	if services&NodeService != 0 {
@@ -205,6 +218,11 @@ func (d *Driver) HasExpansion(t csi.PluginCapability_VolumeExpansion_Type) bool 
 // ControllerCan reports whether the driver's Controller service has a capability.
 func (d *Driver) ControllerCan(t csi.ControllerServiceCapability_RPC_Type) bool {
 	return slices.Contains(d.controller, t)
+}
+
+// GroupCan reports whether the driver's GroupController service has a capability.
+func (d *Driver) GroupCan(t csi.GroupControllerServiceCapability_RPC_Type) bool {
+	return slices.Contains(d.group, t)
 }
 
 // NodeCan reports whether the driver's Node service has a capability.

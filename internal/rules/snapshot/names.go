@@ -5,10 +5,7 @@
 package snapshot
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +14,7 @@ import (
 
 	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/provisioning"
+	"github.com/stowage/stowage/internal/rules/stock"
 )
 
 const (
@@ -59,20 +57,7 @@ func ContentName(snapshot *snapshotv1.VolumeSnapshot) string {
 
 // Naming makes the names by which a driver knows snapshots, which make a repeated call harmless.
 // The zero value gives the stock sidecar's.
-type Naming struct {
-	Prefix string
-	// UIDLength, if positive, keeps only so many digits of the UID, and none of its dashes.
-	UIDLength int
-}
-
-// Check refuses a length that no UID has.
-func (n Naming) Check() error {
-	const digits = 32
-	if n.UIDLength > digits {
-		return fmt.Errorf("a snapshot's name cannot take %d digits of a UID, which has %d", n.UIDLength, digits)
-	}
-	return nil
-}
+type Naming stock.Names
 
 // Snapshot returns the name of a content's snapshot.
 func (n Naming) Snapshot(content *snapshotv1.VolumeSnapshotContent) string {
@@ -80,11 +65,7 @@ func (n Naming) Snapshot(content *snapshotv1.VolumeSnapshotContent) string {
 }
 
 func (n Naming) name(usualPrefix string, uid types.UID) string {
-	id := string(uid)
-	if n.UIDLength > 0 {
-		id = fmt.Sprintf("%.*s", n.UIDLength, strings.ReplaceAll(id, "-", ""))
-	}
-	return cmp.Or(n.Prefix, usualPrefix) + "-" + id
+	return stock.Names(n).Of(usualPrefix, uid)
 }
 
 // NodeLabelValue returns a node's name, or a digest of one that is too long for a label.
