@@ -22,8 +22,9 @@ import (
 )
 
 type fsckFlags struct {
-	store, kubeconfig, address, output string
-	doomed, pools                      []string
+	store, kubeconfig, address string
+	output                     *outputFormat
+	doomed, pools              []string
 }
 
 func newFsckCommand() *cobra.Command {
@@ -49,16 +50,13 @@ The exit code is 1 if anything is left to report.`,
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: $KUBECONFIG, else in-cluster)")
 	flags.StringArrayVar(&f.doomed, "delete", nil, "delete the data with this `ID`, which must have no object (repeatable)")
 	flags.StringVar(&f.address, "csi-address", "", "`socket` of the store's driver, to delete while it runs")
-	flags.StringVarP(&f.output, "output", "o", "text", "text or json")
+	f.output = addOutputFormat(cmd, "text", "json")
 	return cmd
 }
 
 func (f *fsckFlags) run(ctx context.Context, out io.Writer) error {
 	if f.store == "" {
 		return errors.New("--store is required")
-	}
-	if f.output != "text" && f.output != "json" {
-		return fmt.Errorf("unknown output %q: want text or json", f.output)
 	}
 	views, err := f.inspect()
 	if err != nil {
@@ -90,7 +88,7 @@ func (f *fsckFlags) run(ctx context.Context, out io.Writer) error {
 	if errors.Is(err, store.ErrLocked) {
 		err = fmt.Errorf("%w: name its socket with --csi-address", err)
 	}
-	err = errors.Join(err, printFsck(out, f.output, report))
+	err = errors.Join(err, printFsck(out, f.output.value, report))
 	if err == nil && slices.ContainsFunc(report.Findings, func(f fsck.Finding) bool { return !f.Deleted }) {
 		return errFinding
 	}

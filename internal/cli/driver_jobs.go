@@ -18,7 +18,10 @@ import (
 	"github.com/stowage/stowage/internal/terminal"
 )
 
-type jobsFlags struct{ address, cancel, output string }
+type jobsFlags struct {
+	address, cancel string
+	output          *outputFormat
+}
 
 func newJobsCommand() *cobra.Command {
 	var f jobsFlags
@@ -36,16 +39,13 @@ To end it for good, delete its VolumeSnapshot or PersistentVolumeClaim.`,
 	flags := cmd.Flags()
 	flags.StringVar(&f.address, "csi-address", "", "`socket` of the driver (required)")
 	flags.StringVar(&f.cancel, "cancel", "", "cancel the copy of this `name`")
-	flags.StringVarP(&f.output, "output", "o", "text", "text or json")
+	f.output = addOutputFormat(cmd, "text", "json")
 	return cmd
 }
 
 func (f *jobsFlags) run(ctx context.Context, out io.Writer) (err error) {
 	if f.address == "" {
 		return errors.New("--csi-address is required")
-	}
-	if f.output != "text" && f.output != "json" {
-		return fmt.Errorf("unknown output %q: want text or json", f.output)
 	}
 	conn, err := socket.GRPC(f.address)
 	if err != nil {
@@ -65,7 +65,7 @@ func (f *jobsFlags) run(ctx context.Context, out io.Writer) (err error) {
 	if err != nil {
 		return fmt.Errorf("ask the driver at %s: %s", f.address, status.Convert(err).Message())
 	}
-	return printJobs(out, f.output, jobs)
+	return printJobs(out, f.output.value, jobs)
 }
 
 func printJobs(out io.Writer, format string, jobs []control.Job) error {
