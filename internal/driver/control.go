@@ -15,6 +15,8 @@ func (s *service) registerControl(server *grpc.Server) {
 		control.ListJobs.AnsweredBy(s.listJobs),
 		control.CancelJob.AnsweredBy(s.cancelJob),
 		control.TakeNotices.AnsweredBy(s.takeNotices),
+		control.Measure.AnsweredBy(s.measure),
+		control.ListPools.AnsweredBy(s.listPools),
 		control.RollBack.AnsweredBy(s.rollBack),
 		control.Identify.AnsweredBy(s.identify),
 		control.Receive.AnsweredBy(s.receive),

@@ -74,12 +74,22 @@ func (s *service) ControllerExpandVolume(
 	return response, s.withEntry(ctx, store.Volume, req.GetVolumeId(), func(v *store.Entry) error {
 		err := s.grow(v, wanted)
 		response.CapacityBytes, response.NodeExpansionRequired = v.Size, s.backendOf(v).Traits().Devices
+		if err == nil && response.NodeExpansionRequired {
+			response.NodeExpansionRequired = !s.growInUse(v)
+		}
 		if errors.Is(err, store.ErrNoSpace) {
 			// Of the codes that CSI has for growth, this one lets the user recover by asking for less.
 			return status.Errorf(codes.OutOfRange, "grow volume %s: %v", v.ID, err)
 		}
 		return err
 	})
+}
+
+// growInUse reports whether it could grow the filesystem of a running pod. A kubelet would get to that only at
+// the pod's next sync, a minute on, which a filling volume does not have. After a failure the node tries, and says why.
+func (s *service) growInUse(v *store.Entry) bool {
+	targets, _ := s.liveTargets(v)
+	return !v.Block && len(targets) > 0 && s.backendOf(v).GrowFilesystem(v) == nil
 }
 
 // grow lengthens the data before the record, so the record never promises space that is not there.

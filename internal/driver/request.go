@@ -11,8 +11,10 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/dustin/go-humanize"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
@@ -122,7 +124,7 @@ func atLeastOneByte(r *csi.CapacityRange) *csi.CapacityRange {
 func chooseSize(units []int64, r *csi.CapacityRange, floor int64) (int64, error) {
 	required, limit := r.GetRequiredBytes(), cmp.Or(r.GetLimitBytes(), math.MaxInt64)
 	if required < 0 || limit < required {
-		return 0, invalid("the capacity range from %d to %d bytes is not valid", required, r.GetLimitBytes())
+		return 0, invalid("a request of %s with a limit of %s cannot be met", asWritten(required), asWritten(r.GetLimitBytes()))
 	}
 	finest := units[len(units)-1]
 	if required == 0 {
@@ -134,8 +136,21 @@ func chooseSize(units []int64, r *csi.CapacityRange, floor int64) (int64, error)
 			return least + padding, nil
 		}
 	}
-	return 0, status.Errorf(codes.OutOfRange,
-		"the volume needs %d bytes or more in multiples of %d, but its limit is %d", least, finest, limit)
+	if floor > limit {
+		return 0, status.Errorf(codes.OutOfRange, "the limit of %s is below the minimum of %s for this volume: raise it to %s or more",
+			asWritten(limit), humanize.IBytes(uint64(floor)), asWritten(floor))
+	}
+	return 0, status.Errorf(codes.OutOfRange, "no multiple of %d bytes lies between the request of %s and the limit of %s: "+
+		"write the sizes in Mi or Gi", finest, asWritten(least), asWritten(limit))
+}
+
+// asWritten spells a size exactly, and as its claim most likely does: 10M, 16Mi.
+func asWritten(size int64) string {
+	binary, decimal := resource.NewQuantity(size, resource.BinarySI).String(), resource.NewQuantity(size, resource.DecimalSI).String()
+	if len(decimal) < len(binary) {
+		return decimal
+	}
+	return binary
 }
 
 // cleanPath checks a path that the caller chose.

@@ -8,7 +8,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/stowage/stowage/internal/driver/control"
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/rules/amount"
 )
 
 // These calls take no lock, so that they answer while a long check of a filesystem runs.
@@ -42,6 +44,44 @@ func (s *service) NodeGetVolumeStats(_ context.Context, req *csi.NodeGetVolumeSt
 
 func describeUsage(unit csi.VolumeUsage_Unit, a store.Amount) *csi.VolumeUsage {
 	return &csi.VolumeUsage{Unit: unit, Total: a.Total, Used: a.Used, Available: a.Available}
+}
+
+func (s *service) measure(_ context.Context, id string) (control.Usage, error) {
+	v, err := s.pools.get(store.Volume, id)
+	if err != nil {
+		return control.Usage{}, err
+	}
+	targets, err := s.liveTargets(v)
+	if len(targets) == 0 {
+		return control.Usage{}, err
+	}
+	usage, err := s.backendOf(v).Usage(v, targets[0].Path)
+	if err != nil {
+		return control.Usage{}, doing("measure", v, err)
+	}
+	// Had the pod let go meanwhile, the figures would be those of the host's disk.
+	if shown, err := s.backendOf(v).Shows(v, targets[0].Path); !shown {
+		return control.Usage{}, err
+	}
+	return control.Usage{Bytes: amount.Fill(usage.Bytes), Inodes: amount.Fill(usage.Inodes)}, nil
+}
+
+func (s *service) listPools(context.Context, struct{}) ([]control.Pool, error) {
+	listed := []control.Pool{}
+	for _, p := range s.pools.open {
+		space, spaceErr := p.Space()
+		volumes, _, listErr := p.List(store.Volume)
+		// One lost disk must not hide the others.
+		if p.Check() != nil || spaceErr != nil || listErr != nil {
+			continue
+		}
+		pool := control.Pool{Name: p.Pool, Size: space.Total, Free: space.Free - space.Free%mebibyte}
+		for _, v := range volumes {
+			pool.Promised += v.Size
+		}
+		listed = append(listed, pool)
+	}
+	return listed, nil
 }
 
 func (s *service) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {

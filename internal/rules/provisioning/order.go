@@ -19,6 +19,7 @@ import (
 
 	"github.com/stowage/stowage/internal/rules/amount"
 	"github.com/stowage/stowage/internal/rules/inspect"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/stock"
 )
 
@@ -40,6 +41,8 @@ type Order struct {
 	Segments     []Segment `json:"segments,omitempty"`
 	Source       Source    `json:"source,omitzero"`
 	SourceHandle string    `json:"sourceHandle,omitempty"`
+	// Limit is the claim's, in bytes. Only the local driver is told: the stock provisioner tells none, and others may rely on that.
+	Limit int64 `json:"limit,omitempty"`
 }
 
 // Settings are the operator's choices for all orders.
@@ -116,8 +119,12 @@ func NewOrder(driver string, claim *corev1.PersistentVolumeClaim, class *storage
 	if ptr.Deref(claim.Spec.VolumeAttributesClassName, "") != "" {
 		volume.Spec.VolumeAttributesClassName = claim.Spec.VolumeAttributesClassName
 	}
+	var limit int64
+	if driver == locality.LocalDriver {
+		limit = amount.Bytes(*claim.Spec.Resources.Limits.Storage())
+	}
 	return &Order{
-		Version: OrderVersion, Volume: volume, Class: class.UID, Parameters: parameters,
+		Version: OrderVersion, Volume: volume, Class: class.UID, Parameters: parameters, Limit: limit,
 		SelectedNode: claim.Annotations[storagehelpers.AnnSelectedNode],
 	}, nil
 }

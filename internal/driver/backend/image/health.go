@@ -5,7 +5,10 @@ package image
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 
 	"github.com/stowage/stowage/internal/driver/store"
 	"github.com/stowage/stowage/internal/host/loop"
@@ -40,12 +43,22 @@ func (b *Backend) Problems(v *store.Entry) ([]store.Problem, error) {
 		problems = append(problems, store.Problem{Reason: "FilesystemErrors", Message: message})
 	}
 	found, err := mounts.Of(devices[0].Number)
+	if slices.ContainsFunc(found, turnedReadOnly) {
+		const message = "the filesystem has turned read-only, as ext4 does after an error, and stays so until its next mount"
+		problems = append(problems, store.Problem{Reason: "FilesystemReadOnly", Message: message})
+	}
 	if len(found) > 0 {
 		if _, err := os.Lstat(found[0].Mountpoint); err != nil && !errors.Is(err, os.ErrNotExist) {
 			problems = append(problems, store.Problem{Severity: store.Inaccessible, Reason: "FilesystemShutDown", Message: err.Error()})
 		}
 	}
 	return problems, err
+}
+
+// turnedReadOnly reports a mount for writing whose filesystem takes none. Newer kernels mark ext4 emergency_ro in place of ro.
+func turnedReadOnly(m *mountinfo.Info) bool {
+	filesystem := strings.Split(m.VFSOptions, ",")
+	return strings.HasPrefix(m.Options, "rw") && (slices.Contains(filesystem, "ro") || slices.Contains(filesystem, "emergency_ro"))
 }
 
 // Maintain puts right what a crash or a workload has left: a frozen filesystem,
