@@ -79,6 +79,8 @@ Use --allow-host-path to limit which.`,
 		"what to offer the scheduler, as `resource=quantity`,... (default: this machine's cpu, memory and ephemeral-storage)")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", "", "also serve /metrics on this loopback `address`")
 	flags.StringVar(&options.HealthAddress, "health-address", "", "also serve /healthz and /readyz on this `address`")
+	flags.StringVar(&options.StatsAddress, "stats-address", "",
+		"serve statistics for stowage df, over TLS to authorized callers, on this `address` of 127.0.0.1")
 	cobra.CheckErr(cmd.MarkFlagRequired("node-name"))
 	return cmd
 }

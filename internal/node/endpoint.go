@@ -29,7 +29,7 @@ import (
 const problemsRefresh = 500 * time.Millisecond
 
 // listeners holds the agent's socket, and the TCP listeners that were asked for.
-type listeners struct{ socket, metrics, health net.Listener }
+type listeners struct{ socket, metrics, health, stats net.Listener }
 
 func listen(stateDir string, options Options) (l listeners, err error) {
 	l.socket, err = socket.Listen(status.Socket(stateDir))
@@ -39,6 +39,9 @@ func listen(stateDir string, options Options) (l listeners, err error) {
 	if err == nil && options.HealthAddress != "" {
 		l.health, err = net.Listen("tcp", options.HealthAddress)
 	}
+	if err == nil && options.StatsAddress != "" {
+		l.stats, err = net.Listen("tcp", options.StatsAddress)
+	}
 	if err != nil {
 		l.close()
 	}
@@ -46,7 +49,7 @@ func listen(stateDir string, options Options) (l listeners, err error) {
 }
 
 func (l listeners) close() {
-	for _, listener := range []net.Listener{l.socket, l.metrics, l.health} {
+	for _, listener := range []net.Listener{l.socket, l.metrics, l.health, l.stats} {
 		if listener != nil {
 			_ = listener.Close()
 		}

@@ -54,6 +54,8 @@ type Options struct {
 	// MetricsAddress and HealthAddress are TCP addresses that serve, beside the agent's socket,
 	// /metrics and the probes. MetricsAddress must be on loopback.
 	MetricsAddress, HealthAddress string
+	// StatsAddress, on 127.0.0.1, serves the volumes' statistics to callers whom the cluster allows.
+	StatsAddress string
 }
 
 // agent is the running parts.
@@ -83,6 +85,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	defer listeners.close()
+	options.Labels = withStatsPort(options.Labels, listeners.stats)
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -98,6 +101,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	a.engine.Restore(found)
 	slog.Info("started the node agent", "node", options.NodeName, "stateDir", dir.Root(), "podsOnDisk", len(found))
 
+	if err := a.serveStatistics(ctx, group, listeners.stats, config); err != nil {
+		return err
+	}
 	group.Go(a.client.Run)
 	group.Go(func() error {
 		return a.drivers.Run(ctx, options.CSIAddresses, cmp.Or(options.RegistrationDir, filepath.Join(dir.Root(), "plugins_registry")))

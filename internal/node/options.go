@@ -45,6 +45,9 @@ func (o Options) check() error {
 	if _, err := o.capacity(); err != nil {
 		return err
 	}
+	if o.StatsAddress != "" && !strings.HasPrefix(o.StatsAddress, "127.0.0.1:") {
+		return fmt.Errorf("--stats-address %q must be on 127.0.0.1, such as 127.0.0.1:0 for any port", o.StatsAddress)
+	}
 	return metavalidation.ValidateLabels(o.Labels, field.NewPath("--node-labels")).ToAggregate()
 }
 

@@ -119,6 +119,8 @@ type slot struct {
 	// unresolved is the populator's error, failure the reconciler's, and activity what the
 	// reconciler is doing or waiting for.
 	unresolved, failure, activity string
+	// failed is the reason of the event for failure. It is empty for what only has to be waited for.
+	failed string
 }
 
 // volume is storage that at least one slot wants or has.

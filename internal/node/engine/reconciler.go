@@ -91,7 +91,7 @@ func (e *Engine) choose(id podvolumes.VolumeID, s *slot) action {
 		s.failure = ""
 	case podvolumes.Warn:
 		e.report(s.pod, &s.failure, warning{reason: failedMount, volume: s.name, err: errors.New(reason), observed: true})
-		s.activity = reason
+		s.activity, s.failed = reason, ""
 		return action{}
 	case podvolumes.Record:
 		// From here on the pod's directory stays, and no other volume can take the place.
@@ -181,6 +181,10 @@ func (e *Engine) note(ctx context.Context, id podvolumes.VolumeID, a action, err
 	s, v := a.slot, e.volumes[id]
 	if ctx.Err() == nil {
 		e.report(s.pod, &s.failure, warning{reason: eventReason(a.step), volume: s.name, err: describe(a.step, err)})
+		s.failed = eventReason(a.step)
+		if podvolumes.IsWaiting(err) {
+			s.failed = ""
+		}
 	}
 	e.notify(s.pod.name)
 	if s.have.Phase == podvolumes.Unmounting || s.have.Phase == podvolumes.Unpublished {

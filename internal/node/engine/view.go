@@ -84,6 +84,31 @@ func (e *Engine) MountedClaims() []podvolumes.Mount {
 	return slices.Collect(maps.Values(claims))
 }
 
+// Failure is why a claim cannot be mounted or unmounted.
+type Failure struct {
+	Claim types.NamespacedName
+	// Reason is that of the pod's event.
+	Reason, Message string
+}
+
+// Failures returns those that last. An event tells of each once, and then expires.
+func (e *Engine) Failures() (failures []Failure) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, p := range e.pods {
+		for _, s := range p.slots {
+			if s.failure == "" || s.failed == "" || s.failed == failedResize {
+				continue
+			}
+			if m := s.mounts(); len(m) > 0 && m[0].Claim != "" {
+				claim := types.NamespacedName{Namespace: m[0].Namespace, Name: m[0].Claim}
+				failures = append(failures, Failure{claim, s.failed, "pod " + p.name.Name + ": " + s.failure})
+			}
+		}
+	}
+	return failures
+}
+
 func (e *Engine) describe(paths Paths, p *pod) status.Pod {
 	// Until its source has been read, a pod that an earlier run served counts as still wanted.
 	presumed := !e.settled(p) && (p.object == nil || !p.seen)

@@ -93,7 +93,7 @@ func (h *Host) Unpublish(ctx context.Context, m podvolumes.Mount) error {
 	if err := h.UnmarkMounted(m); err != nil {
 		return err
 	}
-	return h.keepingLink(m, func() error { return h.unpublish(ctx, m) })
+	return h.nameHolders(m, h.keepingLink(m, func() error { return h.unpublish(ctx, m) }))
 }
 
 func (h *Host) unpublish(ctx context.Context, m podvolumes.Mount) error {
@@ -121,9 +121,9 @@ func (h *Host) unpublish(ctx context.Context, m podvolumes.Mount) error {
 // Unstage undoes Stage.
 func (h *Host) Unstage(ctx context.Context, m podvolumes.Mount) error {
 	if m.Kind == podvolumes.CSI {
-		return h.unstageCSI(ctx, m)
+		return h.nameHolders(m, h.unstageCSI(ctx, m))
 	}
-	return detach(h.Staging(m))
+	return h.nameHolders(m, detach(h.Staging(m)))
 }
 
 // inMemory reports whether a volume is a tmpfs, which keeps secrets off the disk.
