@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	"golang.org/x/sys/unix"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,9 +24,12 @@ import (
 // The steps follow docs/install.md, and each builds on those before it.
 func TestFromInstallationToTheWayBack(t *testing.T) {
 	t.Parallel()
-	values := "agents={" + strings.Join(nodes, ",") + "}"
+	// The default reserve would leave nothing of a disk that is four fifths full.
+	values := "driver.reserve=1%,agents={" + strings.Join(nodes, ",") + "}"
 	if os.Geteuid() == 0 {
 		testenv.RequireRoot(t)
+		// As on a node of kind. With MS_BIND this changes only the mount of the tests' own namespace.
+		must.Do(t, unix.Mount("", "/sys", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 	} else {
 		values += ",driver.mode=directory"
 	}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/host/mounts"
 )
 
 // Writes counts what has been written to a device.
@@ -43,10 +45,7 @@ func (d Device) CountWrites() error {
 	if err != nil || on == 1 {
 		return err
 	}
-	return withOpen(d.sysfs("queue/iostats"), unix.O_WRONLY, func(fd int) error {
-		_, err := unix.Write(fd, []byte("1"))
-		return err
-	})
+	return mounts.WriteSysfs(d.sysfs("queue/iostats"), "1")
 }
 
 // Sequence is a number that the kernel gives to no other device or file during this boot.

@@ -17,6 +17,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/host/mounts"
 )
 
 // ErrBusy means that a device is mounted or open.
@@ -190,7 +192,7 @@ func (d Device) Flush() error { return d.with(unix.O_RDONLY, unix.Fsync) }
 
 // RefuseDiscards stops fstrim and its like from punching holes in the file.
 func (d Device) RefuseDiscards() error {
-	if err := os.WriteFile(d.sysfs("queue/discard_max_bytes"), []byte("0"), 0); err != nil {
+	if err := mounts.WriteSysfs(d.sysfs("queue/discard_max_bytes"), "0"); err != nil {
 		return fmt.Errorf("turn off discards: %w", err)
 	}
 	return nil

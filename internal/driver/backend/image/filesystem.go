@@ -78,7 +78,7 @@ func (b *Backend) afterMount(v *store.Entry, d loop.Device, path string) error {
 			_ = unix.Rmdir(found)
 		}
 		// ext4 zeroes the space around small writes, which the loop device does by punching holes.
-		if err := os.WriteFile(ext4Setting(d, "extent_max_zeroout_kb"), []byte("0"), 0); err != nil {
+		if err := mounts.WriteSysfs(ext4Setting(d, "extent_max_zeroout_kb"), "0"); err != nil {
 			return err
 		}
 	}
