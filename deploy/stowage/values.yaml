@@ -30,7 +30,8 @@ driver:
   #   fast: {path: /mnt/nvme/stowage, reserve: 1Gi}
   # Every node gets every pool, so mount the disks first.
   pools: {}
-  # The kubelet's --root-dir.
+  # The kubelet's --root-dir. k0s has /var/lib/k0s/kubelet, and MicroK8s
+  # /var/snap/microk8s/common/var/lib/kubelet.
   kubeletDir: /var/lib/kubelet
   # The largest volume that a pod may declare inline.
   inlineLimit: 1Gi
@@ -49,6 +50,9 @@ driver:
     requests: {cpu: 10m, memory: 64Mi}
   controllerResources:
     requests: {cpu: 10m, memory: 64Mi}
+  # The SELinux type of privileged containers, which the controller needs to reach
+  # the driver's socket. It gains no capability. Empty leaves it to the runtime.
+  controllerSELinuxType: spc_t
 
 # Classes for the driver, by name. Set one to null to leave it out.
 storageClasses:

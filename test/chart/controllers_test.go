@@ -83,6 +83,9 @@ func (s *site) exerciseRecycling(t *testing.T) {
 }
 
 func (s *site) exerciseAttributesClass(t *testing.T) {
+	if !s.Since(t, "1.34") {
+		return
+	}
 	class := &storagev1.VolumeAttributesClass{
 		ObjectMeta: metav1.ObjectMeta{Name: "fast"}, DriverName: "disks.example.com", Parameters: map[string]string{"iops": "1000"},
 	}

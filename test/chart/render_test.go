@@ -107,6 +107,18 @@ func TestTheDriverIsGivenTheHostPathsThatItWrites(t *testing.T) {
 	}
 }
 
+func TestTheControllerHasTheDriversSELinuxTypeAndNoPrivilege(t *testing.T) {
+	t.Parallel()
+	// Null stands for an upgrade with --reuse-values from before the setting.
+	for value, want := range map[string]*corev1.SELinuxOptions{"null": {Type: "spc_t"}, "": nil} {
+		containers := driverPod(t, "driver.controllerSELinuxType="+value).Containers
+		got := containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == "controller" })].SecurityContext
+		if !cmp.Equal(got.SELinuxOptions, want) || got.Privileged != nil || got.Capabilities.Drop[0] != "ALL" {
+			t.Errorf("with %q it has %v", value, got)
+		}
+	}
+}
+
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	for values, named := range map[string]string{

@@ -161,6 +161,10 @@ spec:
           securityContext:
             # Only root may open the driver's socket.
             runAsUser: 0
+            {{- with dig "controllerSELinuxType" "spc_t" .Values.driver }}
+            # SELinux lets no confined container connect to a privileged one. Nodes without it ignore this.
+            seLinuxOptions: {type: {{ . | quote }}}
+            {{- end }}
             {{- include "stowage.unprivileged" . | nindent 12 }}
           volumeMounts:
             - {name: sockets, mountPath: {{ $sockets }}, readOnly: true}
@@ -192,7 +196,8 @@ spec:
         - name: dev
           hostPath: {path: /dev, type: Directory}
         # The driver sets limits of its loop devices and of ext4 here. containerd can
-        # give a pod with its own network a read-only /sys, privileged or not.
+        # give a pod with its own network a read-only /sys, privileged or not. If the
+        # node's is read-only too, as under kind, the driver mounts its own.
         - name: sys
           hostPath: {path: /sys, type: Directory}
         {{- range $i, $path := $imports }}
