@@ -5,7 +5,6 @@ package chart
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -14,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
@@ -44,18 +42,7 @@ func (s *site) deployCopy(t *testing.T, claim *corev1.PersistentVolumeClaim, sou
 
 func (s *site) told(t *testing.T, object client.Object, reason, text string) {
 	t.Helper()
-	s.eventually(t, fmt.Sprintf("a %s event that says %q", reason, text), func() error {
-		var events corev1.EventList
-		must.Do(t, s.Client.List(t.Context(), &events, client.MatchingFields{"involvedObject.uid": string(object.GetUID())}))
-		var seen []string
-		for _, event := range events.Items {
-			if event.Reason == reason && strings.Contains(event.Message, text) {
-				return nil
-			}
-			seen = append(seen, event.Reason+": "+event.Message)
-		}
-		return fmt.Errorf("the events are %q", seen)
-	})
+	s.eventually(t, "an event about "+object.GetName(), func() error { return s.FindEvent(t.Context(), object, reason, text) })
 }
 
 // exerciseStatefulSet restores into pods that also have an empty volume, which must follow.

@@ -2,7 +2,6 @@ package testworld
 
 import (
 	"fmt"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -128,18 +127,7 @@ func (w *World) Gone(object client.Object) {
 // Told waits for an event about an object whose message holds the text.
 func (w *World) Told(object client.Object, reason, text string) {
 	w.Helper()
-	testenv.Eventually(w, fmt.Sprintf("a %s event that says %q", reason, text), func() error {
-		var events corev1.EventList
-		must.Do(w, w.Client.List(w.Context(), &events, client.MatchingFields{"involvedObject.uid": string(object.GetUID())}))
-		var seen []string
-		for _, event := range events.Items {
-			if event.Reason == reason && strings.Contains(event.Message, text) {
-				return nil
-			}
-			seen = append(seen, event.Reason+": "+event.Message)
-		}
-		return fmt.Errorf("the events are %q", seen)
-	})
+	testenv.Eventually(w, "an event about "+object.GetName(), func() error { return w.FindEvent(w.Context(), object, reason, text) })
 }
 
 // AtLeast is for waiting on a count.
