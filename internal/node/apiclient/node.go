@@ -21,6 +21,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/stowage/stowage/internal/node/plugins"
+	"github.com/stowage/stowage/internal/rules/locality"
 )
 
 const (
@@ -124,12 +125,8 @@ func (c *Client) patchNode(ctx context.Context, node *corev1.Node, change func(*
 
 func (c *Client) describe(node *corev1.Node, drivers []plugins.Plugin) {
 	labels := map[string]string{
-		agentLabel: "true", corev1.LabelHostname: c.node.Name,
+		agentLabel: "true", corev1.LabelHostname: locality.LabelValue(c.node.Name),
 		corev1.LabelOSStable: c.node.Info.OperatingSystem, corev1.LabelArchStable: c.node.Info.Architecture,
-	}
-	// A node's name may be longer than a label's value.
-	if len(c.node.Name) > 63 {
-		delete(labels, corev1.LabelHostname)
 	}
 	maps.Copy(labels, c.node.Labels)
 	ids := map[string]string{}

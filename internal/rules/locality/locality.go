@@ -6,13 +6,10 @@
 package locality
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"slices"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 )
 
@@ -41,17 +38,10 @@ func (n *Node) MayHave(volume *corev1.PersistentVolume) bool {
 // ContentLabel on a VolumeSnapshotContent names the node that has it, as LabelValue spells it.
 const ContentLabel = "snapshot.storage.kubernetes.io/managed-by"
 
-// LabelValue returns a node's name, or a digest of one that is too long for a label.
-func LabelValue(node string) string {
-	if len(node) <= validation.LabelValueMaxLength {
-		return node
-	}
-	return fmt.Sprintf("%.30s-%.16x", node, sha256.Sum256([]byte(node)))
-}
-
 // HasContent is Has for a snapshot's content.
 func (n *Node) HasContent(content *snapshotv1.VolumeSnapshotContent) bool {
-	return n == nil || content.Labels[ContentLabel] == LabelValue(n.Name)
+	label := content.Labels[ContentLabel]
+	return n == nil || label == LabelValue(n.Name) || label == formerLabelValue(n.Name)
 }
 
 // Reaches is the scheduler's question: whether a pod on a node with these labels can use a volume.
@@ -85,7 +75,7 @@ func (n *Node) namedBy(t term) bool {
 	if keys > 0 && keys == len(n.Topology) {
 		return true
 	}
-	mentioned, exactly := requires(t, corev1.LabelHostname, n.Name)
+	mentioned, exactly := requires(t, corev1.LabelHostname, LabelValue(n.Name))
 	return exactly && (mentioned || keys > 0)
 }
 
