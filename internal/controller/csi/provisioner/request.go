@@ -16,7 +16,7 @@ func (r *claims) request(ctx context.Context, order *provisioning.Order) (*csi.C
 	spec := &order.Volume.Spec
 	request := &csi.CreateVolumeRequest{
 		Name:              order.Volume.Name,
-		CapacityRange:     &csi.CapacityRange{RequiredBytes: amount.Bytes(*spec.Capacity.Storage())},
+		CapacityRange:     &csi.CapacityRange{RequiredBytes: amount.Bytes(*spec.Capacity.Storage()), LimitBytes: order.Limit},
 		Parameters:        order.Parameters,
 		MutableParameters: order.MutableParameters,
 	}
