@@ -180,6 +180,7 @@ func (p *publisher) publish(
 	ctx context.Context, name string, pool pool, object *storagev1.CSIStorageCapacity, room *csi.GetCapacityResponse,
 ) error {
 	fill := func(object *storagev1.CSIStorageCapacity) {
+		p.describePools(ctx, object)
 		object.Capacity, object.MaximumVolumeSize = resource.NewQuantity(max(room.GetAvailableCapacity(), 0), resource.BinarySI), nil
 		if largest := room.GetMaximumVolumeSize(); largest != nil {
 			object.MaximumVolumeSize = resource.NewQuantity(max(largest.GetValue(), 0), resource.BinarySI)
