@@ -81,7 +81,7 @@ controller:
   # default, and such a pod can mount any host path.
   recycle: false
   extraArgs: []
-  # From here on the values also apply when only moves or snapshots need the Deployment.
+  # From here on the values also apply when only moves, auto-grow or snapshots need the Deployment.
   replicas: 2
   priorityClassName: system-cluster-critical
   nodeSelector:
@@ -101,6 +101,14 @@ moves:
   # imports are off. local-path-provisioner uses /opt/local-path-provisioner, and
   # under k3s /var/lib/rancher/k3s/storage.
   importPaths: []
+
+# Grows the claims that have a stowage.local/grow-limit, of any driver. See docs/usage.md.
+autoGrow:
+  enabled: true
+  # Other drivers' volumes are measured by their kubelets, so the controller gets the
+  # right to get nodes/proxy, which can also run commands in any pod. The volumes of
+  # stowage.local grow without it.
+  otherDrivers: true
 
 snapshots:
   enabled: false

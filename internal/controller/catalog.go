@@ -12,6 +12,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/cluster/binder"
 	"github.com/stowage/stowage/internal/controller/cluster/ephemeral"
 	"github.com/stowage/stowage/internal/controller/cluster/expander"
+	"github.com/stowage/stowage/internal/controller/cluster/grower"
 	"github.com/stowage/stowage/internal/controller/cluster/mover"
 	"github.com/stowage/stowage/internal/controller/cluster/protection"
 	"github.com/stowage/stowage/internal/controller/cluster/schedules"
@@ -72,6 +73,9 @@ func catalog() []entry {
 			return snapshotbinder.Setup(ctx, mgr)
 		}},
 		{"volume-move-controller", "", func(_ context.Context, mgr manager.Manager, _ Options) error { return mover.Setup(mgr) }},
+		{grower.Name, "", func(ctx context.Context, mgr manager.Manager, _ Options) error {
+			return grower.Setup(ctx, mgr, grower.DefaultInterval)
+		}},
 	}
 }
 

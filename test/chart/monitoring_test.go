@@ -114,6 +114,10 @@ func (s *site) servedLabels(t *testing.T) map[string]sets.Set[string] {
 }
 
 func checkQuery(query string, served map[string]sets.Set[string]) error {
+	if strings.Contains(query, "kubelet_volume_stats_") {
+		// No process of the chart serves these.
+		return nil
+	}
 	selectors := selector.FindAllStringSubmatch(query, -1)
 	if len(selectors) == 0 || unselected.MatchString(grouping.ReplaceAllString(query, "")+" ") {
 		return fmt.Errorf("a metric is not selected by its job")

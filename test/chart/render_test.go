@@ -57,8 +57,8 @@ func TestValuesChooseWhatIsInstalled(t *testing.T) {
 		"CustomResourceDefinition/volumemoves.stowage.local", "CustomResourceDefinition/volumetransfers.stowage.local",
 		"Deployment/stowage-controller", "PodDisruptionBudget/stowage-controller", "ServiceAccount/stowage-controller")
 	for values, want := range map[string][]string{
-		"moves.enabled=false": withoutMoves,
-		"":                    append([]string{"StorageClass/stowage"}, driver...),
+		"moves.enabled=false,autoGrow.enabled=false": withoutMoves,
+		"": append([]string{"StorageClass/stowage"}, driver...),
 		"storageClasses.stowage=null,storageClasses.local-path.default=true": append([]string{"StorageClass/local-path"}, driver...),
 		"snapshots.enabled=true,snapshots.controller=false,snapshots.definitions=false": append([]string{
 			"StorageClass/stowage", "VolumeSnapshotClass/stowage", "CustomResourceDefinition/snapshotschedules.stowage.local"}, driver...),

@@ -58,6 +58,17 @@ groups:
         annotations:
           summary: "{{ $labels.node }} has only {{ $value | humanize1024 }}B left for volumes."
 
+      # These are the kubelets' metrics, for any driver. The threshold is past auto-grow's, which acts first.
+      - alert: StowageVolumeIsFilling
+        expr: >-
+          max by (namespace, persistentvolumeclaim) (
+            kubelet_volume_stats_used_bytes / (kubelet_volume_stats_used_bytes + kubelet_volume_stats_available_bytes) > 0.9
+            or kubelet_volume_stats_inodes_used / (kubelet_volume_stats_inodes > 0) > 0.9)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: PVC {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has used {{ $value | humanizePercentage }} of its bytes or inodes.
+
       - alert: StowageStandbyIsStale
         expr: >-
           max by (claim) (stowage_standby_age_seconds{job="stowage"})

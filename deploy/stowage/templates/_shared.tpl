@@ -22,6 +22,10 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if and .Values.driver.enabled (dig "enabled" true (.Values.moves | default dict)) }}on{{ end }}
 {{- end }}
 
+{{- define "stowage.autoGrow" -}}
+{{- if dig "enabled" true (.Values.autoGrow | default dict) }}on{{ end }}
+{{- end }}
+
 {{/* The controllers of the Deployment, with commas. Empty means no Deployment. */}}
 {{- define "stowage.controllers" -}}
 {{- $names := ternary .Values.controller.controllers list .Values.controller.enabled }}
@@ -33,6 +37,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- if include "stowage.moves" . }}
 {{- $names = append $names "volume-move-controller" }}
+{{- end }}
+{{- if include "stowage.autoGrow" . }}
+{{- $names = append $names "volume-grow-controller" }}
 {{- end }}
 {{- join "," $names }}
 {{- end }}

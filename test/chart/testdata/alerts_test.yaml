@@ -31,6 +31,31 @@ tests:
           - exp_labels: {severity: warning, schedule_namespace: shop, schedule: nightly}
             exp_annotations: {summary: The SnapshotSchedule shop/nightly is over two hours behind.}
 
+  - name: one volume runs out of bytes and one of inodes, one is grown in time, and one is a raw device
+    interval: 1m
+    input_series:
+      - {series: 'kubelet_volume_stats_used_bytes{namespace="shop", persistentvolumeclaim="logs"}', values: 95x10}
+      - {series: 'kubelet_volume_stats_available_bytes{namespace="shop", persistentvolumeclaim="logs"}', values: 5x10}
+      - {series: 'kubelet_volume_stats_used_bytes{namespace="shop", persistentvolumeclaim="thumbs"}', values: 10x10}
+      - {series: 'kubelet_volume_stats_available_bytes{namespace="shop", persistentvolumeclaim="thumbs"}', values: 90x10}
+      - {series: 'kubelet_volume_stats_inodes_used{namespace="shop", persistentvolumeclaim="thumbs"}', values: 99x10}
+      - {series: 'kubelet_volume_stats_inodes{namespace="shop", persistentvolumeclaim="thumbs"}', values: 100x10}
+      - {series: 'kubelet_volume_stats_used_bytes{namespace="shop", persistentvolumeclaim="grown"}', values: 95x10}
+      - {series: 'kubelet_volume_stats_available_bytes{namespace="shop", persistentvolumeclaim="grown"}', values: 5x3 30x6}
+      - {series: 'kubelet_volume_stats_used_bytes{namespace="shop", persistentvolumeclaim="raw"}', values: 0x10}
+      - {series: 'kubelet_volume_stats_available_bytes{namespace="shop", persistentvolumeclaim="raw"}', values: 0x10}
+      - {series: 'kubelet_volume_stats_inodes_used{namespace="shop", persistentvolumeclaim="raw"}', values: 0x10}
+      - {series: 'kubelet_volume_stats_inodes{namespace="shop", persistentvolumeclaim="raw"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: StowageVolumeIsFilling, eval_time: 4m}
+      - alertname: StowageVolumeIsFilling
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, persistentvolumeclaim: logs}
+            exp_annotations: {summary: PVC shop/logs has used 95% of its bytes or inodes.}
+          - exp_labels: {severity: warning, namespace: shop, persistentvolumeclaim: thumbs}
+            exp_annotations: {summary: PVC shop/thumbs has used 99% of its bytes or inodes.}
+
   - name: every target disappears
     interval: 1m
     input_series:

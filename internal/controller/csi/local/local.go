@@ -43,5 +43,6 @@ func Setup(ctx context.Context, mgr manager.Manager, driver *csiclient.Driver) e
 		node: info.GetNodeId(), driver: driver.Conn(),
 		cache: mgr.GetClient(), live: mgr.GetAPIReader(), events: events.Recorder(mgr, driver.Name),
 	}
-	return errors.Join(b.setUpRestores(mgr), mgr.Add(manager.RunnableFunc(b.relayNotices)), mgr.Add(manager.RunnableFunc(b.watchCopies)))
+	return errors.Join(b.setUpRestores(mgr), b.setUpFilling(mgr),
+		mgr.Add(manager.RunnableFunc(b.relayNotices)), mgr.Add(manager.RunnableFunc(b.watchCopies)))
 }
