@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+	"k8s.io/apimachinery/pkg/util/sets"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/stowage/stowage/internal/localcluster"
@@ -58,6 +60,8 @@ func Start(tb testing.TB) *Server {
 
 	s := &Server{tb: tb, CA: ca, args: []string{
 		"server", "-dir=" + dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=4096",
+		// Left alone, the only master takes many seconds to elect itself.
+		"-master.peers=none", "-master.electionTimeout=100ms",
 		"-volume.max=100", "-volume.minFreeSpace=256MiB", "-volume.preStopSeconds=0", "-filer", "-filer.localSocket=" + dir + "/filer.sock",
 		"-s3", "-s3.ip.bind=127.0.0.1", "-s3.localSocket=" + dir + "/s3.sock", "-s3.port.iceberg=0",
 		"-s3.config=" + file("users.json", []byte(users)),
@@ -83,7 +87,10 @@ func (s *Server) Kill() { s.process.Kill() }
 // Revive starts it on the same data and ports, and waits until it takes writes.
 func (s *Server) Revive() {
 	s.tb.Helper()
-	s.process = testenv.Start(s.tb, testenv.CondaProgram(s.tb, "weed", "seaweedfs=4.18"), s.args...)
+	cmd := exec.Command(testenv.CondaProgram(s.tb, "weed", "seaweedfs=4.18"), s.args...)
+	// By default the first write waits for seven volumes to be made.
+	cmd.Env = append(os.Environ(), "WEED_MASTER_VOLUME_GROWTH_COPY_1=1")
+	s.process = testenv.StartCommand(s.tb, cmd)
 	testenv.Eventually(s.tb, "the S3 server", func() error {
 		ctx, cancel := context.WithTimeout(s.tb.Context(), 10*time.Second)
 		defer cancel()
@@ -96,6 +103,16 @@ func (s *Server) Revive() {
 		}
 		return err
 	})
+}
+
+// Objects returns the names of those that begin with a prefix.
+func (s *Server) Objects(prefix string) sets.Set[string] {
+	names := sets.New[string]()
+	for object := range s.Client.ListObjects(s.tb.Context(), Bucket, minio.ListObjectsOptions{Prefix: prefix}) {
+		must.Do(s.tb, object.Err)
+		names.Insert(object.Key)
+	}
+	return names
 }
 
 // URL names a repository under a prefix of the bucket.
