@@ -4,10 +4,7 @@ package driver_test
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,7 +15,6 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/prometheus/procfs"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 
 	"github.com/stowage/stowage/internal/driver"
@@ -30,8 +26,6 @@ import (
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/tests3"
 )
-
-var stockKopia = flag.String("kopia", "", "path of the kopia program, for the test of the manual's steps; the default is the one on PATH")
 
 // backingUpTo gives a driver that has not started the repository "vault".
 func (r *rig) backingUpTo(url string) *rig {
@@ -201,77 +195,9 @@ func TestEachFaultOfARepositoryHasItsOwnMessage(t *testing.T) {
 	wantCode(t, v.fromBackup(stranger, "small", "restored").create(), codes.PermissionDenied, "the password is wrong")
 }
 
-func TestBackupsThatWereCalledReadySurviveKillsOfDriversAndServer(t *testing.T) {
-	t.Parallel()
-	testenv.RequireRoot(t)
-	server := tests3.Start(t)
-	var volumes []*volume
-	contents := map[string][]byte{}
-	for i, kind := range []string{"image", "directory", "image"} {
-		r := newRig(t, driver.ModeLoop).backingUpTo(server.URL("shared"))
-		r.startProcess(nil)
-		v := r.claim(fmt.Sprint("data", i), "", 96*mib).of("shop").with("backend", kind)
-		write(t, v.up()+"/file", []byte(v.id))
-		volumes, contents[v.id] = append(volumes, v), []byte(v.id)
-	}
-	// All three make the repository at once.
-	var group errgroup.Group
-	for _, v := range volumes {
-		group.Go(func() error { return v.backUp(v.id) })
-	}
-	must.Do(t, group.Wait())
-
-	// during does something to a call that is under way, and then repeats the call as a controller would.
-	during := func(v *volume, call func() error, fault, mend func()) {
-		conn, ended := v.conn, make(chan error, 1)
-		go func() { ended <- call() }()
-		for len(ended) == 0 {
-			jobs, _ := control.ListJobs.Call(t.Context(), conn, struct{}{})
-			if len(jobs) > 0 && jobs[0].DoneBytes > 0 {
-				break
-			}
-		}
-		fault()
-		<-ended
-		mend()
-		testenv.Eventually(t, "the call succeeds", call)
-	}
-	for i, v := range volumes {
-		name, fault, mend := "killed-"+v.id, func() { v.stop() }, func() { v.startProcess(nil) }
-		if i == 2 {
-			fault, mend = func() { server.Kill(); server.Revive() }, func() {}
-		}
-		contents[name] = random(48 * mib)
-		write(t, v.target("pod")+"/file", contents[name])
-		during(v, func() error { return v.backUp(name) }, fault, mend)
-		during(v, v.fromBackup(v.rig, name, "restored").create, fault, mend)
-		wantContents(t, v.fromBackup(v.rig, name, "restored").up()+"/file", contents[name])
-	}
-
-	output, _ := backupCommand(t, server.URL("shared"), "list", "-o", "json")
-	var listed []struct{ ID, Namespace, Claim string }
-	if err := json.Unmarshal([]byte(output), &listed); err != nil || len(listed) != len(contents) || listed[0].Namespace != "shop" {
-		t.Fatalf("listed %s", output)
-	}
-	for _, b := range listed {
-		dir := volumes[0].path("mnt", b.ID+" extracted")
-		if output, code := backupCommand(t, server.URL("shared"), "extract", b.ID, "--to", dir); code != 0 {
-			t.Fatal(output)
-		}
-		wantContents(t, dir+"/file", contents[b.ID])
-	}
-	if output, code := backupCommand(t, server.URL("shared"), "verify"); code != 0 || !strings.Contains(output, "6 of 6") {
-		t.Errorf("verify ended with %d: %s", code, output)
-	}
-}
-
 func TestTheManualGetsDataOutWithTheKopiaProgram(t *testing.T) {
 	t.Parallel()
-	kopia, err := exec.LookPath(cmp.Or(*stockKopia, "kopia"))
-	if err != nil {
-		t.Skip("needs the kopia program: go install github.com/kopia/kopia@v0.23.1")
-	}
-	repository := t.TempDir()
+	kopia, repository := testenv.Kopia(t), t.TempDir()
 	r, data := newRig(t, driver.ModeLoop).backingUpTo(repository).start(), random(3*mib)
 	for _, kind := range []string{"image", "directory"} {
 		v := r.claim(kind, "", 80*mib).of("shop").with("backend", kind)

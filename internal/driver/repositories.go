@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -29,6 +31,8 @@ type Repository struct {
 	URL string
 	// SecretDir holds its password and keys, a file each. Empty means that they are in the environment.
 	SecretDir string
+	// Hasty is for tests of maintenance, which then runs again and again. See backup.Options.
+	Hasty bool
 }
 
 // repository is opened when it is first needed, so that one which is down stops nothing else.
@@ -48,7 +52,7 @@ func (r *repository) connect(ctx context.Context, create bool) (*backup.Reposito
 	if err != nil {
 		return nil, err
 	}
-	return backup.Open(ctx, location, backup.Options{Work: r.work, Create: create})
+	return backup.Open(ctx, location, backup.Options{Work: r.work, Create: create, Hasty: r.Hasty})
 }
 
 // use calls work with an up-to-date view of the repository, which it makes first if create is set and there is none.
@@ -99,6 +103,10 @@ func (r *repository) retire() (closeIt func()) {
 
 // keepRepositories checks their settings, and starts their upkeep.
 func (s *service) keepRepositories(ctx context.Context, group *errgroup.Group, all map[string]Repository) error {
+	if len(all) > 0 && os.Getenv("GOGC") == "" {
+		// A backup's heap is mostly buffers, which cost the collector nothing to scan.
+		debug.SetGCPercent(35)
+	}
 	for name, settings := range all {
 		_, err := backup.Locate(settings.URL, settings.SecretDir)
 		if err != nil && settings.SecretDir == "" {
@@ -133,7 +141,11 @@ func (s *service) repository(name string) (*repository, error) {
 
 // keepUp does a repository's maintenance whenever it is due and no other driver does.
 func (r *repository) keepUp(ctx context.Context, m *metrics) error {
-	for pause := upkeepInterval / 12; ; pause = upkeepInterval {
+	interval := upkeepInterval
+	if r.Hasty {
+		interval = time.Second
+	}
+	for pause := interval / 12; ; pause = interval {
 		select {
 		case <-time.After(wait.Jitter(pause, 0.5)):
 		case <-ctx.Done():

@@ -216,7 +216,7 @@ func TestEachFaultOfABucketHasItsOwnError(t *testing.T) {
 	t.Parallel()
 	server, work := tests3.Start(t), Options{Work: t.TempDir()}
 	secure := "s3://" + tests3.Bucket + "/made?endpoint=https://" + server.TLSEndpoint
-	opened(t, server.URL("made"), nil)
+	made := opened(t, server.URL("made"), nil)
 	must.Do(t, must.Get(Open(t.Context(), locate(t, secure, map[string]string{CASetting: string(server.CA)}), work))(t).Close())
 	var group sync.WaitGroup
 	try := func(l Location, want error) {
@@ -233,7 +233,17 @@ func TestEachFaultOfABucketHasItsOwnError(t *testing.T) {
 	try(locate(t, t.TempDir()+"/absent", nil), ErrMissing)
 	try(locate(t, secure, nil), ErrUnreachable)
 	group.Wait()
-	server.Kill()
+
+	t.Log("the server goes in the middle of a backup")
+	dir := t.TempDir()
+	must.Do(t, os.WriteFile(dir+"/file", noise(2<<20, 1), 0o600))
+	made.storage.silence = time.Second
+	kill := sync.OnceFunc(server.Kill)
+	err := made.SaveTree(t.Context(), &Backup{ID: "lost"}, Tree{Path: dir, Progress: func(int64) { kill() }}, nil)
+	if !errors.Is(err, ErrUnreachable) || !strings.Contains(err.Error(), "has not answered") {
+		t.Errorf("got %v", err)
+	}
+	kill()
 	try(locate(t, server.URL("made"), nil), ErrUnreachable)
 	group.Wait()
 }

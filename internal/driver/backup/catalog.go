@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -70,10 +71,13 @@ func (r *Repository) Find(ctx context.Context, id string) (Backup, error) {
 	return Backup{}, fmt.Errorf("backup %q: %w", id, cmp.Or(err, errors.Join(damaged...), ErrNoBackup))
 }
 
-func (r *Repository) manifests(ctx context.Context, labels map[string]string) ([]*manifest.EntryMetadata, error) {
+func (r *Repository) manifests(ctx context.Context, labels map[string]string) (found []*manifest.EntryMetadata, _ error) {
 	labels[manifest.TypeLabelKey] = snapshot.ManifestType
-	found, err := r.kopia.FindManifests(ctx, labels)
-	return found, readFailure(err)
+	err := r.storage.whileUp(ctx, func(ctx context.Context) (err error) {
+		found, err = r.kopia.FindManifests(ctx, labels)
+		return readFailure(err)
+	})
+	return found, err
 }
 
 func (r *Repository) find(ctx context.Context, labels map[string]string) (backups []Backup, damaged []error, _ error) {
@@ -122,8 +126,16 @@ func (r *Repository) Delete(ctx context.Context, id string) error {
 }
 
 func (r *Repository) write(ctx context.Context, work func(context.Context, repo.RepositoryWriter) error) error {
+	return r.transfer(ctx, func(ctx context.Context) error {
+		return repo.WriteSession(ctx, r.kopia, repo.WriteSessionOptions{Purpose: "backup"}, work)
+	})
+}
+
+// transfer runs work that moves much data, and then gives its memory back.
+func (r *Repository) transfer(ctx context.Context, work func(context.Context) error) error {
+	defer debug.FreeOSMemory()
 	defer r.storage.forget()
-	return repo.WriteSession(ctx, r.kopia, repo.WriteSessionOptions{Purpose: "backup"}, work)
+	return r.storage.whileUp(ctx, work)
 }
 
 // root returns the directory of a backup.
@@ -193,6 +205,9 @@ var (
 	listingObject = object.WriterOptions{Compressor: "zstd-fastest", MetadataCompressor: "zstd-fastest", Prefix: "k"}
 	indexObject   = object.WriterOptions{Compressor: "zstd-fastest", MetadataCompressor: "zstd-fastest", Prefix: "x"}
 )
+
+// writers is how many objects a backup writes at once. Each may end up sending a whole pack, which it holds in memory.
+const writers = 4
 
 func put(ctx context.Context, w repo.RepositoryWriter, options object.WriterOptions, data io.WriterTo) (object.ID, error) {
 	writer := w.NewObjectWriter(ctx, options)

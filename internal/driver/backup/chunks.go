@@ -13,6 +13,7 @@ import (
 
 	"github.com/kopia/kopia/repo"
 	"github.com/kopia/kopia/repo/object"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/stowage/stowage/internal/driver/copier"
 )
@@ -22,7 +23,7 @@ import (
 const (
 	imageName   = "disk.img"
 	segmentSize = 64 << 20
-	leastChunk  = 64 << 10
+	leastChunk  = 32 << 10
 	mostChunks  = 1 << 20
 )
 
@@ -76,20 +77,21 @@ func getIndex(ctx context.Context, from repo.Repository, id object.ID, each, len
 	return parts, nil
 }
 
-// segmentsOf returns the segments of a backup's image.
-func (r *Repository) segmentsOf(ctx context.Context, b Backup) ([]object.ID, error) {
+// segmentsOf returns the segments of a backup's image, and the object that stands for a chunk of zeros.
+func (r *Repository) segmentsOf(ctx context.Context, b Backup) (segments []object.ID, zero object.ID, _ error) {
 	root, err := r.root(ctx, b)
 	if err != nil {
-		return nil, err
+		return nil, zero, err
 	}
 	l, err := readListing(ctx, r.kopia, root.ObjectID)
 	if err != nil {
-		return nil, err
+		return nil, zero, err
 	}
-	if len(l.Entries) != 1 || l.Entries[0].Name != imageName {
-		return nil, readFailure(errors.New("it holds no image"))
+	if zero, err = object.ParseID(l.Zero); err != nil || len(l.Entries) != 1 || l.Entries[0].Name != imageName {
+		return nil, zero, readFailure(errors.New("it holds no image"))
 	}
-	return getIndex(ctx, r.kopia, l.Entries[0].ObjectID, segmentSize, b.Shape.Size)
+	segments, err = getIndex(ctx, r.kopia, l.Entries[0].ObjectID, segmentSize, b.Shape.Size)
+	return segments, zero, err
 }
 
 // table is an image that is being backed up. It starts as zeros or as its parent, and takes whole chunks.
@@ -98,6 +100,8 @@ type table struct {
 	w     repo.RepositoryWriter
 	chunk int64
 	flush flusher
+	// slots bounds the pieces that are stored at once.
+	slots *semaphore.Weighted
 
 	// inherited are the segments of the parent, which was so long.
 	inherited  []object.ID
@@ -107,6 +111,14 @@ type table struct {
 	size int64
 	// changed has the chunks of each segment that was written to. A chunk of zeros has no ID.
 	changed map[int64][]object.ID
+}
+
+// newTable returns an empty one, with the chunks that suit a volume of this size.
+func newTable(ctx context.Context, w repo.RepositoryWriter, size int64) *table {
+	return &table{
+		ctx: ctx, w: w, chunk: chunkFor(size), flush: flusher{w: w},
+		slots: semaphore.NewWeighted(writers), changed: map[int64][]object.ID{},
+	}
 }
 
 // chunks returns those of a segment, for a change. The caller holds mu.
@@ -144,6 +156,10 @@ var zeros [copier.PieceSize]byte
 
 // store takes whole chunks, of which only the image's last may be short.
 func (t *table) store(data []byte, offset int64) error {
+	if err := t.slots.Acquire(t.ctx, 1); err != nil {
+		return err
+	}
+	defer t.slots.Release(1)
 	for chunk := range slices.Chunk(data, int(t.chunk)) {
 		var id object.ID
 		var err error

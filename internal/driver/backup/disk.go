@@ -4,10 +4,7 @@ package backup
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"fmt"
-	"io"
 	"iter"
 	"maps"
 	"slices"
@@ -15,9 +12,7 @@ import (
 	"time"
 
 	"github.com/kopia/kopia/repo"
-	"github.com/kopia/kopia/repo/object"
 	"github.com/kopia/kopia/snapshot"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/copier"
@@ -25,17 +20,17 @@ import (
 )
 
 // maxSpool is how much of the last pass waits in memory for the thaw. Beyond it, the writer waits for the repository.
-const maxSpool = 64 << 20
+const maxSpool = 32 << 20
 
 // SaveDisk backs up a disk that may be written, as it is at the end. If parent is not nil, the source's mark is that
 // backup's instant, and only what changed since is read. After an error the mark is lost.
 func (r *Repository) SaveDisk(ctx context.Context, b *Backup, from backend.DiskSource, parent *Backup, report copier.Reporter) error {
 	return r.write(ctx, func(ctx context.Context, w repo.RepositoryWriter) (err error) {
-		t := &table{ctx: ctx, w: w, chunk: chunkFor(from.Record().Size), flush: flusher{w: w}, changed: map[int64][]object.ID{}}
+		t := newTable(ctx, w, from.Record().Size)
 		contents := copier.Empty
 		if parent != nil && parent.Chunk == t.chunk {
 			contents, t.size, t.parentSize = copier.Marked, parent.Shape.Size, parent.Shape.Size
-			if t.inherited, err = r.segmentsOf(ctx, *parent); err != nil {
+			if t.inherited, _, err = r.segmentsOf(ctx, *parent); err != nil {
 				return err
 			}
 		}
@@ -183,100 +178,3 @@ func (u *upload) Extend(size int64) error {
 
 // Sync has nothing to do, since nothing counts until the backup is published.
 func (*upload) Sync() error { return nil }
-
-// readers is how many parts of a backup are fetched at once.
-const readers = 8
-
-// RestoreDisk writes a backup's image to a disk that reads as zeros, in pieces that suit direct I/O.
-func (r *Repository) RestoreDisk(ctx context.Context, b Backup, to io.WriterAt, progress func(bytes int64)) error {
-	defer r.storage.forget()
-	segments, err := r.segmentsOf(ctx, b)
-	if err != nil {
-		return err
-	}
-	zero, err := r.zeroOf(ctx, b)
-	if err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(readers)
-	var blank object.ID
-	for n, segment := range segments {
-		if segment == blank {
-			continue
-		}
-		offset := int64(n) * segmentSize
-		chunks, err := getIndex(ctx, r.kopia, segment, b.Chunk, min(segmentSize, b.Shape.Size-offset))
-		if err != nil {
-			return cmp.Or(group.Wait(), err)
-		}
-		filled := false
-		for piece := range slices.Chunk(chunks, int(copier.PieceSize/b.Chunk)) {
-			span := copier.Range{Start: offset, End: min(offset+copier.PieceSize, b.Shape.Size)}
-			offset = span.End
-			if slices.ContainsFunc(piece, func(id object.ID) bool { return id != zero }) {
-				filled = true
-				group.Go(func() error { return r.restorePiece(ctx, to, span, piece, zero, b.Chunk, progress) })
-			}
-		}
-		if !filled {
-			blank = segment
-		}
-	}
-	return group.Wait()
-}
-
-func (r *Repository) zeroOf(ctx context.Context, b Backup) (object.ID, error) {
-	root, err := r.root(ctx, b)
-	if err != nil {
-		return object.EmptyID, err
-	}
-	l, err := readListing(ctx, r.kopia, root.ObjectID)
-	if err != nil {
-		return object.EmptyID, err
-	}
-	zero, err := object.ParseID(l.Zero)
-	return zero, readFailure(err)
-}
-
-func (r *Repository) restorePiece(
-	ctx context.Context, to io.WriterAt, span copier.Range, chunks []object.ID, zero object.ID, size int64, progress func(int64),
-) error {
-	return copier.WithBuffer(func(buffer *copier.Buffer) error {
-		var run int64
-		for i, id := range append(slices.Clip(chunks), zero) {
-			at := min(int64(i)*size, span.Len())
-			if id != zero {
-				if err := r.readAll(ctx, id, buffer[at:min(at+size, span.Len())]); err != nil {
-					return err
-				}
-				continue
-			}
-			if run < at {
-				if _, err := to.WriteAt(buffer[run:at], span.Start+run); err != nil {
-					return err
-				}
-				progress(at - run)
-			}
-			run = at + size
-		}
-		return nil
-	})
-}
-
-// readAll reads an object of exactly this length.
-func (r *Repository) readAll(ctx context.Context, id object.ID, into []byte) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	reader, err := r.kopia.OpenObject(ctx, id)
-	if err != nil {
-		return readFailure(err)
-	}
-	defer func() { _ = reader.Close() }()
-	if reader.Length() != int64(len(into)) {
-		return readFailure(fmt.Errorf("the object %s has %d bytes, not %d", id, reader.Length(), len(into)))
-	}
-	_, err = io.ReadFull(reader, into)
-	return readFailure(err)
-}

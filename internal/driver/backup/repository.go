@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -38,6 +39,7 @@ type Repository struct {
 	kopia   repo.DirectRepository
 	storage *storage
 	work    string
+	hasty   bool
 }
 
 // Options say how a repository is opened.
@@ -48,6 +50,8 @@ type Options struct {
 	Create bool
 	// Now stands in for the clock.
 	Now func() time.Time
+	// Hasty is for tests. Maintenance is then always due, and frees at once, which is safe only while nobody else writes.
+	Hasty bool
 }
 
 // Open connects to a repository.
@@ -60,13 +64,13 @@ func Open(ctx context.Context, l Location, o Options) (*Repository, error) {
 }
 
 func open(ctx context.Context, l Location, o Options) (_ *Repository, err error) {
-	brief, cancel := context.WithTimeout(ctx, time.Minute)
+	brief, cancel := context.WithTimeout(ctx, longestSilence)
 	defer cancel()
 	base, err := l.connect(brief)
 	if err != nil {
 		return nil, storageFailure(err)
 	}
-	r := &Repository{storage: newStorage(base)}
+	r := &Repository{storage: newStorage(base), hasty: o.Hasty}
 	made, err := r.exists(brief)
 	switch {
 	case err != nil:
@@ -125,7 +129,11 @@ func (r *Repository) initialize(ctx context.Context, password string) error {
 	if err := r.storage.DeleteBlob(ctx, format.KopiaBlobCfgBlobID); err != nil {
 		return err
 	}
-	options := &repo.NewRepositoryOptions{BlockFormat: format.ContentFormat{Hash: "BLAKE3-256-128"}}
+	// Several packs are in memory at once, so they are the smallest that kopia allows.
+	options := &repo.NewRepositoryOptions{BlockFormat: format.ContentFormat{
+		Hash: "BLAKE3-256-128", MutableParameters: format.MutableParameters{MaxPackSize: 10 << 20},
+	}}
+	defer debug.FreeOSMemory()
 	return repo.Initialize(ctx, r.storage, options, password)
 }
 
@@ -144,6 +152,8 @@ func (r *Repository) attach(ctx context.Context, password string, now func() tim
 	if err := os.WriteFile(path, config, 0o600); err != nil {
 		return err
 	}
+	// Deriving the key takes 64 MiB.
+	defer debug.FreeOSMemory()
 	// The repository keeps this context for its work in the background.
 	opened, err := repo.Open(context.WithoutCancel(ctx), path, password, &repo.Options{
 		TimeNowFunc: now, DisableRepositoryLog: true, DoNotWaitForUpgrade: true,
@@ -167,7 +177,9 @@ func (r *Repository) Close() error {
 var ErrReplaced = errors.New("the repository was deleted or replaced")
 
 // Refresh makes other processes' changes visible.
-func (r *Repository) Refresh(ctx context.Context) error {
+func (r *Repository) Refresh(ctx context.Context) error { return r.storage.whileUp(ctx, r.refresh) }
+
+func (r *Repository) refresh(ctx context.Context) error {
 	var data buffer
 	err := r.storage.GetBlob(ctx, format.KopiaRepositoryBlobID, 0, -1, &data)
 	if errors.Is(err, blob.ErrBlobNotFound) {
@@ -188,14 +200,20 @@ func (r *Repository) Refresh(ctx context.Context) error {
 
 // Maintain compacts the index and frees what no backup needs, if that is due and no other driver is at it.
 // Kopia stops refreshing the repository for that, so open one for the purpose.
-func (r *Repository) Maintain(ctx context.Context) error {
-	err := r.inTurn(ctx, "maintenance", 10*time.Minute, func(ctx context.Context) error {
+func (r *Repository) Maintain(ctx context.Context) error { return r.transfer(ctx, r.maintain) }
+
+func (r *Repository) maintain(ctx context.Context) error {
+	mode, safety, lapse := maintenance.ModeAuto, maintenance.SafetyFull, 10*time.Minute
+	if r.hasty {
+		mode, safety, lapse = maintenance.ModeFull, maintenance.SafetyNone, 4*time.Second
+	}
+	err := r.inTurn(ctx, "maintenance", lapse, func(ctx context.Context) error {
 		options := repo.WriteSessionOptions{Purpose: "maintenance"}
 		return repo.DirectWriteSession(ctx, r.kopia, options, func(ctx context.Context, w repo.DirectRepositoryWriter) error {
 			if err := claimMaintenance(ctx, w); err != nil {
 				return err
 			}
-			return snapshotmaintenance.Run(ctx, w, maintenance.ModeAuto, false, maintenance.SafetyFull)
+			return snapshotmaintenance.Run(ctx, w, mode, false, safety)
 		})
 	})
 	if _, theirs := errors.AsType[maintenance.NotOwnedError](err); theirs || errors.Is(err, errTaken) {

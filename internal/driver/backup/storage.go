@@ -7,35 +7,62 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/kopia/kopia/repo/blob"
 	"github.com/kopia/kopia/repo/content"
+	"github.com/kopia/kopia/repo/format"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/lru"
 )
 
 const (
-	// Kopia sets no time limits. These leave a slow link time for a pack of 20 MB.
+	// Kopia sets no time limits. These leave a slow link time for a pack.
 	readTimeout  = 2 * time.Minute
 	writeTimeout = 10 * time.Minute
+	// longestSilence outlasts kopia's retries of a request that is refused, so that a refusal keeps its own message.
+	longestSilence = 20 * time.Second
 
 	// A chunk is too small to be worth a request, and its neighbours in its pack are read next.
 	windowSize = 1 << 20
-	windows    = 32
+	windows    = 24
 )
 
 // storage is a bucket or directory with time limits, named errors and read-ahead.
 type storage struct {
 	blob.Storage
-	// recent holds a function that gives the bytes of each window, and lengths the length of each pack. Packs never change.
+	// recent holds the last windows, and lengths the length of each pack. Packs never change.
 	mu              sync.Mutex
 	recent, lengths *lru.Cache
+	// silence is how long it may go without an answer.
+	silence time.Duration
 }
 
 func newStorage(base blob.Storage) *storage {
-	return &storage{Storage: base, recent: lru.New(windows), lengths: lru.New(4096)}
+	return &storage{Storage: base, recent: lru.New(windows), lengths: lru.New(4096), silence: longestSilence}
+}
+
+// whileUp ends work if the storage stops answering. Left alone, kopia retries each request for a minute, and some for ever.
+func (s *storage) whileUp(ctx context.Context, work func(context.Context) error) error {
+	silent := fmt.Errorf("%w (it has not answered for %v)", ErrUnreachable, s.silence)
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() {
+		_ = wait.PollUntilContextCancel(ctx, s.silence/5, false, func(ctx context.Context) (bool, error) {
+			defer time.AfterFunc(s.silence, func() { stop(silent) }).Stop()
+			// Even a refusal is an answer.
+			_, _ = s.Storage.GetMetadata(ctx, format.KopiaRepositoryBlobID)
+			return false, nil
+		})
+	}()
+	err := work(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), ErrUnreachable) {
+		return silent
+	}
+	return err
 }
 
 // buffer is a blob.OutputBuffer.
@@ -77,20 +104,35 @@ type windowKey struct {
 	start int64
 }
 
+// window is a part of a pack. Its other fields are set once ready is closed.
+type window struct {
+	ready chan struct{}
+	data  []byte
+	err   error
+}
+
 func (s *storage) window(ctx context.Context, key windowKey) ([]byte, error) {
 	s.mu.Lock()
-	read, known := s.recent.Get(key)
+	found, _ := s.recent.Get(key)
+	w, known := found.(*window)
 	if !known {
+		w = &window{ready: make(chan struct{})}
+		s.recent.Add(key, w)
 		// Others may wait for it, so it must not end with the one who asked first.
-		read = sync.OnceValues(func() ([]byte, error) { return s.readWindow(context.WithoutCancel(ctx), key) })
-		s.recent.Add(key, read)
+		go func() {
+			defer close(w.ready)
+			if w.data, w.err = s.readWindow(context.WithoutCancel(ctx), key); w.err != nil {
+				s.recent.Remove(key)
+			}
+		}()
 	}
 	s.mu.Unlock()
-	data, err := read.(func() ([]byte, error))()
-	if err != nil {
-		s.recent.Remove(key)
+	select {
+	case <-w.ready:
+		return w.data, w.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	return data, err
 }
 
 func (s *storage) readWindow(ctx context.Context, key windowKey) ([]byte, error) {

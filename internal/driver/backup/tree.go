@@ -44,7 +44,7 @@ func (r *Repository) SaveTree(ctx context.Context, b *Backup, from Tree, parent 
 				return err
 			}
 		}
-		s := &saver{Tree: from, w: w, flush: flusher{w: w}, slots: semaphore.NewWeighted(4)}
+		s := &saver{Tree: from, w: w, flush: flusher{w: w}, slots: semaphore.NewWeighted(writers)}
 		instant, err := filecopy.Settle(ctx, func(ctx context.Context) (outcome filecopy.Outcome, err error) {
 			outcome.Began = time.Now()
 			s.changed.Store(new(""))

@@ -19,7 +19,10 @@ import (
 
 // RestoreTree has apply make the files of a backup, as a filecopy.Inbox does. It is called concurrently, for different files.
 func (r *Repository) RestoreTree(ctx context.Context, b Backup, apply func([]filecopy.Step) ([]byte, error), progress func(int64)) error {
-	defer r.storage.forget()
+	return r.transfer(ctx, func(ctx context.Context) error { return r.restoreTree(ctx, b, apply, progress) })
+}
+
+func (r *Repository) restoreTree(ctx context.Context, b Backup, apply func([]filecopy.Step) ([]byte, error), progress func(int64)) error {
 	root, err := r.root(ctx, b)
 	if err != nil {
 		return err
