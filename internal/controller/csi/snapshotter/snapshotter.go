@@ -114,6 +114,8 @@ func (r *reconciler) take(ctx context.Context, c *content) error {
 	response, err := r.Driver.CreateSnapshot(ctx, request)
 	id := response.GetSnapshot().GetSnapshotId()
 	switch {
+	case r.stillCopying(err):
+		return r.save(ctx, c, write.Status, faultless)
 	case err != nil && provesAbsence(err, inDoubt):
 		err = errors.Join(err, r.save(ctx, c, write.Object, answered))
 	case err == nil && id == "":
