@@ -113,7 +113,8 @@ func (c *comeback) finish(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			return c.evictAll(ctx, rules.Strays(pods, scene.Claim, scene.Volume))
+			check := func(pods []corev1.Pod) error { return rules.CheckRestart(pods, scene.Claim) }
+			return c.evictAll(ctx, rules.Strays(rules.Users(pods, scene.Claim), rules.NodeOf(scene.Volume), check))
 		}
 		// A claim's deletion cannot be taken back, so its pods must be free to go.
 		if scene.Displaces() && scene.Claim.DeletionTimestamp == nil && move.Action != rules.Wait {

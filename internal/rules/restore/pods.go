@@ -21,12 +21,11 @@ func Users(pods []corev1.Pod, claim *corev1.PersistentVolumeClaim) []corev1.Pod 
 	return slices.DeleteFunc(Holders(pods, claim), func(pod corev1.Pod) bool { return inspect.Finished(&pod) })
 }
 
-// Strays returns the pods that wait for a claim on another node than its volume's, and would wait for ever. A scheduler
-// sends them there while it still sees the claim that had the name before.
-func Strays(pods []corev1.Pod, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) []corev1.Pod {
-	home := NodeOf(volume)
-	return slices.DeleteFunc(Users(pods, claim), func(pod corev1.Pod) bool {
-		return home == "" || pod.Spec.NodeName == home || CheckRestart([]corev1.Pod{pod}, claim) != nil
+// Strays returns those of a claim's users that wait on another node than its volume's, would wait for ever, and may be
+// restarted. A scheduler sends them there while it still sees the claim's earlier volume.
+func Strays(users []corev1.Pod, home string, checkRestart func([]corev1.Pod) error) []corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(users), func(pod corev1.Pod) bool {
+		return home == "" || pod.Spec.NodeName == home || pod.DeletionTimestamp != nil || checkRestart([]corev1.Pod{pod}) != nil
 	})
 }
 

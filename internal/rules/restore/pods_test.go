@@ -28,7 +28,8 @@ func TestOnlyAPodThatWaitsOnTheWrongNodeAndWouldComeBackIsAStray(t *testing.T) {
 		}
 		pods = append(pods, pod)
 	}
-	if got := Strays(pods, claim, volume); len(got) != 1 || got[0].Name != "stray" {
+	check := func(pods []corev1.Pod) error { return CheckRestart(pods, claim) }
+	if got := Strays(Users(pods, claim), NodeOf(volume), check); len(got) != 1 || got[0].Name != "stray" {
 		t.Errorf("got %v", got)
 	}
 }
