@@ -60,10 +60,11 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 		s.exerciseVolume(t)
 	})
 	step("snapshots work beside the stock controllers", func(t *testing.T) {
-		s.upgrade(t, "snapshots.enabled=true")
+		s.upgrade(t, "snapshots.enabled=true,"+s.prepareBackups(t))
 		s.exerciseSnapshot(t, kept)
 		snapshot = s.snapshot(t, "kept", kept)
 	})
+	step("a backup is restored on the other node", func(t *testing.T) { s.exerciseBackup(t, kept) })
 	step("copies draw their pods to the source's node", func(t *testing.T) {
 		s.exerciseStatefulSet(t, kept, snapshot)
 		s.exerciseStrandedPod(t, kept)

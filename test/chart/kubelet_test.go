@@ -68,6 +68,8 @@ func (s *site) run(t *testing.T, template corev1.PodTemplateSpec, node string) *
 			flag, value, _ := strings.Cut(arg, "=")
 			if filepath.IsAbs(value) {
 				arg = flag + "=" + s.hostPath(t, template.Spec, spec, node, value)
+			} else if name, path, _ := strings.Cut(value, "="); filepath.IsAbs(path) {
+				arg = flag + "=" + name + "=" + s.hostPath(t, template.Spec, spec, node, path)
 			} else if host, port, err := net.SplitHostPort(value); err == nil {
 				arg = flag + "=" + c.address(t, host, port)
 			}
@@ -92,6 +94,9 @@ func (s *site) credentials(t *testing.T, account string, boundTo *authentication
 func (s *site) hostPath(t *testing.T, pod corev1.PodSpec, c corev1.Container, node, path string) string {
 	for _, mount := range c.VolumeMounts {
 		if inside, err := filepath.Rel(mount.MountPath, path); err == nil && filepath.IsLocal(inside) {
+			if secret := volumeOf(pod, mount).Secret; secret != nil {
+				return filepath.Join(s.secretFiles(t, secret.SecretName), inside)
+			}
 			dir := s.onNode(node, sourceOf(pod, mount))
 			must.Do(t, os.MkdirAll(dir, 0o755))
 			return filepath.Join(dir, inside)
@@ -103,7 +108,11 @@ func (s *site) hostPath(t *testing.T, pod corev1.PodSpec, c corev1.Container, no
 
 // sourceOf returns the path on the host that a container mounts.
 func sourceOf(pod corev1.PodSpec, mount corev1.VolumeMount) string {
-	return pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })].HostPath.Path
+	return volumeOf(pod, mount).HostPath.Path
+}
+
+func volumeOf(pod corev1.PodSpec, mount corev1.VolumeMount) corev1.Volume {
+	return pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
 }
 
 // address moves a listener to this machine's loopback.

@@ -25,8 +25,8 @@ import (
 // saveScattered backs up an image whose chunks are dealt at random to so many packs, as that many backups would leave them.
 func saveScattered(t *testing.T, r *Repository, image []byte, packs int) Backup {
 	size, random := int64(len(image)), rand.New(rand.NewPCG(1, 2))
-	b := Backup{ID: "image", Namespace: "shop", Claim: "data", Chunk: leastChunk, Shape: peer.Shape{Backend: store.ImageBackend, Size: size}}
-	b.Shape.Block, b.Shape.SectorSize = true, 512
+	b := Backup{ID: "image", Namespace: "shop", Claim: "data", Chunk: leastChunk}
+	b.Shape = peer.Shape{Backend: store.ImageBackend, Size: size, Block: true}
 	offsets := make([][]int64, packs)
 	for at := int64(0); at < size; at += b.Chunk {
 		n := random.IntN(packs)
