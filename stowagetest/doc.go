@@ -10,5 +10,9 @@
 // With no scheduler to ask, a claim whose class says WaitForFirstConsumer binds
 // at once, whether or not a pod uses it.
 //
-// With Options.Nodes, each volume lies on a Node, which StopNode can take away.
+// A StatefulSet gets its claims, though no pods.
+//
+// Inject makes provisioning slow or fail, or expansion fail, and Fill makes a volume
+// look full. With Options.Nodes, each volume lies on a Node, which
+// StopNode can take away.
 package stowagetest

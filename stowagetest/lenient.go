@@ -10,8 +10,10 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/provisioning"
 	"github.com/stowage/stowage/internal/socket"
 )
 
@@ -27,14 +29,17 @@ type lenient struct {
 	csi.UnimplementedNodeServer
 	driver *csiclient.Driver
 	// node is empty if the volumes are said to be everywhere.
-	node string
+	node   string
+	faults *faults
 
 	mu sync.Mutex
 	// sizes holds the size that each volume and snapshot is said to have, by its ID.
 	sizes map[string]int64
+	// claims maps a volume's ID to the types.NamespacedName of the claim that it was made for.
+	claims sync.Map
 }
 
-func serveLeniently(ctx context.Context, parts *errgroup.Group, n *node) error {
+func serveLeniently(ctx context.Context, parts *errgroup.Group, n *node, f *faults) error {
 	driver, err := csiclient.Connect(ctx, n.path("driver.sock"), csiclient.Options{Services: csiclient.ControllerService})
 	if err != nil {
 		return err
@@ -43,7 +48,7 @@ func serveLeniently(ctx context.Context, parts *errgroup.Group, n *node) error {
 	if err != nil {
 		return errors.Join(err, driver.Close())
 	}
-	server, l := grpc.NewServer(), &lenient{driver: driver, sizes: map[string]int64{}}
+	server, l := grpc.NewServer(), &lenient{driver: driver, faults: f, sizes: map[string]int64{}}
 	csi.RegisterIdentityServer(server, l)
 	csi.RegisterControllerServer(server, l)
 	csi.RegisterNodeServer(server, l)
@@ -120,6 +125,15 @@ func (*lenient) ControllerGetCapabilities(
 }
 
 func (l *lenient) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+	claim := types.NamespacedName{
+		Namespace: request.GetParameters()[provisioning.ReservedPrefix+"pvc/namespace"],
+		Name:      request.GetParameters()[provisioning.ReservedPrefix+"pvc/name"],
+	}
+	for _, fault := range []Fault{SlowProvisioning, FailedProvisioning} {
+		if err := l.faults.meet(ctx, fault, claim); err != nil {
+			return nil, err
+		}
+	}
 	response, err := l.driver.CreateVolume(ctx, &csi.CreateVolumeRequest{
 		Name:                request.GetName(),
 		VolumeContentSource: request.GetVolumeContentSource(),
@@ -133,6 +147,7 @@ func (l *lenient) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 		return nil, err
 	}
 	volume := response.GetVolume()
+	l.claims.Store(volume.GetVolumeId(), claim)
 	volume.CapacityBytes = l.atLeast(volume.GetVolumeId(), request.GetCapacityRange().GetRequiredBytes())
 	if l.node == "" {
 		volume.AccessibleTopology = nil
@@ -145,8 +160,13 @@ func (l *lenient) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeReq
 }
 
 func (l *lenient) ControllerExpandVolume(
-	_ context.Context, request *csi.ControllerExpandVolumeRequest,
+	ctx context.Context, request *csi.ControllerExpandVolumeRequest,
 ) (*csi.ControllerExpandVolumeResponse, error) {
+	if claim, known := l.claims.Load(request.GetVolumeId()); known {
+		if err := l.faults.meet(ctx, FailedExpansion, claim.(types.NamespacedName)); err != nil {
+			return nil, err
+		}
+	}
 	size := l.atLeast(request.GetVolumeId(), request.GetCapacityRange().GetRequiredBytes())
 	return &csi.ControllerExpandVolumeResponse{CapacityBytes: size}, nil
 }

@@ -51,6 +51,11 @@ func newNodes(dir string, count int) []*node {
 
 func (n *node) path(name string) string { return filepath.Join(n.dir, name) }
 
+// sidecars tell the driver each volume's claim, by which faults are injected.
+func (n *node) sidecars(nodeName string) sidecar.Options {
+	return sidecar.Options{Addresses: []string{n.path("csi.sock")}, NodeName: nodeName, ExtraCreateMetadata: true}
+}
+
 func (n *node) labels() map[string]string {
 	return map[string]string{driver.TopologyKey: n.name, corev1.LabelHostname: n.name}
 }
@@ -67,7 +72,7 @@ func (s *stack) startDriver(n *node) error {
 			Address: n.path("driver.sock"), Store: n.path("store"), NodeName: n.name, Mode: driver.ModeDirectory, Symlink: true,
 		})
 	})
-	return serveLeniently(s.life, s.parts, n)
+	return serveLeniently(s.life, s.parts, n, &s.faults)
 }
 
 // register makes the Node, and starts its controller.
@@ -92,9 +97,7 @@ func (s *stack) startNode(ctx context.Context, n *node) error {
 		}
 		s.parts.Go(func() error {
 			defer close(done)
-			return controller.Run(life, s.config, controller.Options{
-				Controllers: []string{}, CSI: sidecar.Options{Addresses: []string{n.path("csi.sock")}, NodeName: n.name},
-			})
+			return controller.Run(life, s.config, controller.Options{Controllers: []string{}, CSI: n.sidecars(n.name)})
 		})
 	}
 	if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error { return s.reportReady(ctx, n.name) }); err != nil {

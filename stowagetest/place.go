@@ -15,7 +15,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 	storagevolume "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -42,8 +41,9 @@ type placer struct {
 	given map[types.UID]*node
 }
 
-func place(ctx context.Context, cluster *rest.Config, nodes []*node) error {
-	mgr, err := manager.New(cluster, manager.Options{
+// standIn runs our stand-ins for the scheduler and the StatefulSet controller.
+func (s *stack) standIn(ctx context.Context) error {
+	mgr, err := manager.New(s.config, manager.Options{
 		Scheme:     kube.Scheme,
 		Logger:     logr.FromSlogHandler(slog.Default().Handler()).V(1),
 		Metrics:    server.Options{BindAddress: "0"},
@@ -52,12 +52,15 @@ func place(ctx context.Context, cluster *rest.Config, nodes []*node) error {
 	if err != nil {
 		return err
 	}
-	p := &placer{client: mgr.GetClient(), live: mgr.GetAPIReader(), nodes: nodes, given: map[types.UID]*node{}}
+	p := &placer{client: mgr.GetClient(), live: mgr.GetAPIReader(), nodes: s.nodes, given: map[types.UID]*node{}}
 	err = builder.ControllerManagedBy(mgr).Named("stowagetest").
 		For(&corev1.PersistentVolumeClaim{}).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(p.unplaced)).
 		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(p.unplaced)).
 		Complete(p)
+	if err == nil && !s.options.NoStatefulSetClaims {
+		err = makeSetsClaims(mgr)
+	}
 	if err == nil {
 		err = mgr.Start(ctx)
 	}

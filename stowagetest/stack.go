@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -22,7 +23,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/controller"
-	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/host/remove"
 	"github.com/stowage/stowage/internal/kube"
 	"github.com/stowage/stowage/internal/rules/binding"
@@ -42,6 +42,9 @@ type stack struct {
 	life    context.Context
 	cancel  context.CancelFunc
 	parts   *errgroup.Group
+	faults  faults
+	// filled maps a claim's UID to the bytes, as a float64, that Fill has put in it.
+	filled sync.Map
 }
 
 func start(ctx context.Context, config *rest.Config, options Options) (*stack, error) {
@@ -87,13 +90,13 @@ func (s *stack) run(ctx context.Context) error {
 			return err
 		}
 		if n.name == nowhere {
-			central.CSI = sidecar.Options{Addresses: []string{n.path("csi.sock")}}
+			central.CSI = n.sidecars("")
 		} else if err := s.register(ctx, n); err != nil {
 			return err
 		}
 	}
 	s.parts.Go(func() error { return controller.Run(s.life, s.config, central) })
-	s.parts.Go(func() error { return place(s.life, s.config, s.nodes) })
+	s.parts.Go(func() error { return s.standIn(s.life) })
 	return nil
 }
 

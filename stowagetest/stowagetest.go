@@ -37,7 +37,9 @@ type T interface {
 // Storage is a handle on the storage of one API server.
 type Storage struct {
 	stack *stack
-	stop  func() error
+	// open ends when the handle is closed.
+	open context.Context
+	stop func() error
 }
 
 // Options changes what Start and Open serve. Tests that share an API server must give the same.
@@ -45,6 +47,8 @@ type Options struct {
 	// Nodes is how many Node objects to create, named stowage, stowage-2 and so on. Each
 	// volume then lies on one of them. With none, volumes have no node affinity.
 	Nodes int
+	// NoStatefulSetClaims is for a suite that creates the claims of its StatefulSets by itself.
+	NoStatefulSetClaims bool
 }
 
 // running holds one stack for each API server. Parallel tests share it, since
@@ -106,7 +110,9 @@ func (o Options) Open(ctx context.Context, config *rest.Config) (*Storage, error
 		return nil, fmt.Errorf("stowagetest: the storage of this API server already runs with %+v, not %+v", s.options, o)
 	}
 	s.users++
-	return &Storage{stack: s, stop: sync.OnceValue(func() error {
+	open, closed := context.WithCancel(context.Background())
+	return &Storage{stack: s, open: open, stop: sync.OnceValue(func() error {
+		closed()
 		running.Lock()
 		defer running.Unlock()
 		s.users--
