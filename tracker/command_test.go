@@ -3,11 +3,16 @@ package tracker_test
 import (
 	"errors"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -22,6 +27,25 @@ func TestCommandSummarizesWhenItsDurationEnds(t *testing.T) {
 		env.Vars = append(env.Vars, "STOWAGE="+binary, "KUBECONFIG="+s.cluster.Kubeconfig, "NS="+s.name, "KEY="+failures)
 		return nil
 	}})
+}
+
+func TestCommandsAdviceForAStatefulSetWorks(t *testing.T) {
+	t.Parallel()
+	s := newSpace(t, testcluster.Shared(t))
+	must.Do(t, s.cluster.Client.Create(t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: "db-3", Labels: map[string]string{"app": "db", appsv1.PodIndexLabel: "3"}},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "none"}}},
+	}))
+	args := []string{"track", "--kubeconfig", s.cluster.Kubeconfig, "-n", s.name, "-l", "app=db", "--annotation=a", "--duration=1ms"}
+	output, err := exec.Command(testenv.Binary(t), args...).CombinedOutput()
+	advice := regexp.MustCompile(`StatefulSet, add (.*)`).FindSubmatch(output)
+	if err == nil || advice == nil {
+		t.Fatalf("track ended with %v, and gave no advice:\n%s", err, output)
+	}
+	output, err = exec.Command(testenv.Binary(t), append(args, strings.Fields(string(advice[1]))...)...).CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "pod db-3: index 3") {
+		t.Errorf("with the advice, track ended with %v:\n%s", err, output)
+	}
 }
 
 func TestCommandSummarizesOnASignalAndExitsOneForAViolation(t *testing.T) {

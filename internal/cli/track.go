@@ -9,9 +9,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/stowage/stowage/internal/terminal"
@@ -30,7 +33,7 @@ func newTrackCommand() *cobra.Command {
 interrupt, it prints the values that the annotation had for each index.
 
 It exits 1 if a pod's index was not an integer or its annotation changed, and 2
-on an error.`,
+on an error, such as a selector that has matched no pod by the end.`,
 		Example: `  # How often did each index of a Job fail?
   stowage track -l job-name=x --annotation batch.kubernetes.io/job-index-failure-count
 
@@ -67,10 +70,20 @@ on an error.`,
 		if format.value == "json" {
 			log.live = cmd.ErrOrStderr() // Standard output is one document.
 		}
-		options.OnPod, options.OnError = log.pod, log.error
-		running, err := tracker.Start(cmd.Context(), client.Pods(namespace), options)
+		pods := client.Pods(namespace)
+		advise := sync.OnceFunc(func() { suggestIndexLabel(cmd, pods, options) })
+		options.OnPod, options.OnError = log.pod, func(err error) {
+			log.error(err)
+			if violation, ok := errors.AsType[*tracker.Violation](err); ok && violation.Key == tracker.JobIndexAnnotation {
+				advise()
+			}
+		}
+		running, err := tracker.Start(cmd.Context(), pods, options)
 		if err != nil {
 			return err
+		}
+		if len(running.Snapshot()) == 0 && running.Err() == nil {
+			cmd.PrintErrf("Waiting for pods: none in namespace %s matches yet.\n", terminal.Safe(namespace))
 		}
 		var over <-chan time.Time
 		if duration > 0 {
@@ -82,9 +95,21 @@ on an error.`,
 		}
 		stopErr := running.Stop()
 		log.Values = running.Snapshot()
-		return log.finish(format.value, stopErr)
+		err = log.finish(format.value, stopErr)
+		if err == nil && len(log.Pods) == 0 && options.Selector != "" {
+			return fmt.Errorf("the selector %q matched no pod in namespace %s", options.Selector, namespace)
+		}
+		return err
 	}
 	return cmd
+}
+
+// suggestIndexLabel speaks if a selected pod has the label in which a StatefulSet keeps the index.
+func suggestIndexLabel(cmd *cobra.Command, pods tracker.Pods, options tracker.Options) {
+	selector := strings.TrimPrefix(strings.TrimSpace(options.Selector)+","+appsv1.PodIndexLabel, ",")
+	if found, err := pods.List(cmd.Context(), metav1.ListOptions{LabelSelector: selector}); err == nil && len(found.Items) > 0 {
+		cmd.PrintErrln("For the pods of a StatefulSet, add --index-label " + appsv1.PodIndexLabel)
+	}
 }
 
 // trackLog prints what a tracker sees. It is also the JSON output.
