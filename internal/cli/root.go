@@ -29,6 +29,14 @@ const (
 // something that the user must act on.
 var errFinding = errors.New("finding")
 
+// exitStatus ends a command with the status of a program that it ran, and prints nothing.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
+// takesItsTime is the annotation of a command that answers Ctrl-C and SIGTERM by itself.
+const takesItsTime = "takesItsTime"
+
 type registration struct {
 	group string
 	build func() *cobra.Command
@@ -55,9 +63,11 @@ func Main() int {
 		rewordExamples(root)
 	}
 	err := execute(ctx, root)
-	switch {
+	switch status, ran := errors.AsType[exitStatus](err); {
 	case err == nil:
 		return 0
+	case ran:
+		return int(status)
 	case errors.Is(err, errFinding):
 		return 1
 	default:
@@ -76,7 +86,7 @@ const stopGrace = 2 * time.Second
 // server, or a hidden process that runs servers, takes as long as it needs.
 func execute(ctx context.Context, root *cobra.Command) error {
 	cmd, _, err := root.Find(os.Args[1:])
-	if err == nil && (cmd.GroupID == groupServers || cmd.Hidden) {
+	if err == nil && (cmd.GroupID == groupServers || cmd.Hidden || cmd.Annotations[takesItsTime] != "") {
 		return root.ExecuteContext(ctx)
 	}
 	done := make(chan error, 1)

@@ -15,7 +15,7 @@ import (
 	"github.com/stowage/stowage/internal/terminal"
 )
 
-// sandboxDir is the --dir flag of up, status and down.
+// sandboxDir is the --dir flag of the commands that work on a sandbox.
 type sandboxDir struct{ given string }
 
 func (d *sandboxDir) addTo(cmd *cobra.Command) {

@@ -17,6 +17,7 @@ import (
 	"github.com/stowage/stowage/internal/explain"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/sandbox"
+	"github.com/stowage/stowage/internal/terminal"
 )
 
 func init() { register(groupSandbox, newUpCommand) }
@@ -31,6 +32,7 @@ type upFlags struct {
 	nodes   int
 	pools   []string
 	backups string
+	drivers []string
 	batch   sandbox.BatchOptions
 }
 
@@ -55,6 +57,9 @@ enforced; otherwise a volume is a plain directory.`,
   # A chart
   helm template db ./postgresql -n shop | stowage up -f - -n shop --create-namespace
 
+  # The driver that you are writing
+  stowage up --csi-address /run/my-driver/csi.sock -f class.yaml -f app.yaml
+
   # Three nodes: stowage, stowage-2 and stowage-3
   stowage up --nodes 3`,
 		Args: cobra.NoArgs,
@@ -64,6 +69,8 @@ enforced; otherwise a volume is a plain directory.`,
 	cmd.Flags().IntVar(&flags.nodes, "nodes", 0, "how many nodes to run (default: as many as before, at first 1)")
 	cmd.Flags().StringArrayVar(&flags.pools, "pool", nil,
 		"give every node another pool, as `NAME=DIRECTORY`, for classes with the parameter pool: NAME (repeatable; remembered)")
+	cmd.Flags().StringArrayVar(&flags.drivers, "csi-address", nil,
+		"drive the CSI driver that listens on this `socket`, with no sidecars, on the first node (repeatable; until down)")
 	cmd.Flags().StringVar(&flags.backups, "backup-repository", "",
 		"send snapshots of the class stowage-backup to this `DIR_OR_URL`, encrypted with $STOWAGE_BACKUP_PASSWORD (remembered)")
 	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil,
@@ -103,6 +110,15 @@ func (f *upFlags) run(cmd *cobra.Command) error {
 	_, _ = fmt.Fprintln(progress, "The cluster runs no containers: a pod turns Running once its volumes are mounted.")
 	if !sandbox.EnforcesSizes() {
 		_, _ = fmt.Fprintln(progress, "Without root, volumes are plain directories and sizes are not enforced.")
+	}
+	if len(f.drivers) > 0 {
+		names, err := s.Drive(cmd.Context(), f.drivers)
+		if err != nil {
+			return fmt.Errorf("--csi-address: %w\nthe sandbox is still running; %s stops it", err, f.dir.command("down"))
+		}
+		for _, name := range names {
+			_, _ = fmt.Fprintf(progress, "Driving %s. Name it as the provisioner of a StorageClass.\n", terminal.Safe(name))
+		}
 	}
 
 	applied, err := s.Apply(cmd.Context(), batch, progress)

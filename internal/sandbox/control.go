@@ -30,14 +30,17 @@ type Process struct {
 }
 
 // On the control socket the supervisor sends its processes, once the sandbox
-// has started. The caller may then send one request, and gets a reply.
+// has started. The caller may then send one request, and gets a reply. A tenant then gets notices.
 type (
 	request struct {
-		Up  *Shape `json:"up,omitempty"`
-		Cut string `json:"cut,omitempty"`
+		Up    *Shape   `json:"up,omitempty"`
+		Cut   string   `json:"cut,omitempty"`
+		Drive []string `json:"drive,omitempty"`
+		Lodge string   `json:"lodge,omitempty"`
 	}
 	reply struct {
-		Error string `json:"error,omitempty"`
+		Error   string   `json:"error,omitempty"`
+		Drivers []string `json:"drivers,omitempty"`
 	}
 )
 
@@ -66,13 +69,18 @@ func (v supervisor) serve(ctx context.Context, conn net.Conn) {
 	// The work goes on if the caller is interrupted.
 	ctx, cancel := v.sandbox.withStartLimit(ctx)
 	defer cancel()
+	var outcome reply
 	var err error
-	if r.Up != nil {
+	switch {
+	case r.Up != nil:
 		err = v.up(ctx, *r.Up)
-	} else {
+	case r.Drive != nil:
+		outcome.Drivers, err = v.drive(ctx, r.Drive)
+	case r.Lodge != "":
+		err = v.host(conn, r.Lodge)
+	default:
 		err = v.cut(ctx, r.Cut)
 	}
-	var outcome reply
 	if err != nil {
 		outcome.Error = err.Error()
 	}
@@ -83,28 +91,52 @@ func (s *Sandbox) processes(ctx context.Context) ([]Process, error) { return s.a
 
 // ask returns the processes as they were before the request, which may be nil.
 func (s *Sandbox) ask(ctx context.Context, r *request) ([]Process, error) {
+	talk, err := s.open(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	talk.close()
+	return talk.processes, nil
+}
+
+// conversation is a connection to the supervisor, and what it has said so far.
+type conversation struct {
+	conn      net.Conn
+	answers   *json.Decoder
+	processes []Process
+	outcome   reply
+}
+
+func (c *conversation) close() { _ = c.conn.Close() }
+
+func (s *Sandbox) open(ctx context.Context, r *request) (*conversation, error) {
 	conn, err := socket.Dial(ctx, s.controlSocket())
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	answers := json.NewDecoder(conn)
-	var processes []Process
-	if err := answers.Decode(&processes); err != nil {
-		return nil, cmp.Or(context.Cause(ctx), err)
+	talk := &conversation{conn: conn, answers: json.NewDecoder(conn)}
+	defer context.AfterFunc(ctx, talk.close)()
+	if err := talk.begin(ctx, r); err != nil {
+		talk.close()
+		return nil, err
+	}
+	return talk, nil
+}
+
+func (c *conversation) begin(ctx context.Context, r *request) error {
+	if err := c.answers.Decode(&c.processes); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	if r == nil {
-		return processes, nil
+		return nil
 	}
-	var outcome reply
-	if err := cmp.Or(json.NewEncoder(conn).Encode(r), answers.Decode(&outcome)); err != nil {
-		return nil, fmt.Errorf("ask the supervisor: %w", cmp.Or(context.Cause(ctx), err))
+	if err := cmp.Or(json.NewEncoder(c.conn).Encode(r), c.answers.Decode(&c.outcome)); err != nil {
+		return fmt.Errorf("ask the supervisor: %w", cmp.Or(context.Cause(ctx), err))
 	}
-	if outcome.Error != "" {
-		return nil, errors.New(outcome.Error)
+	if c.outcome.Error != "" {
+		return errors.New(c.outcome.Error)
 	}
-	return processes, nil
+	return nil
 }
 
 // notRunning reports whether an error of ask means that no supervisor listens.
@@ -123,20 +155,28 @@ func (s *Sandbox) supervisorProcess(ctx context.Context) (*os.Process, error) {
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
+	return peerProcess(conn)
+}
+
+func peerProcess(conn net.Conn) (*os.Process, error) {
+	peer, err := peerOf(conn)
+	if err != nil {
+		return nil, err
+	}
+	if peer.Pid <= 0 {
+		return nil, errors.New("this command and the supervisor run in different PID namespaces")
+	}
+	return os.FindProcess(int(peer.Pid))
+}
+
+func peerOf(conn net.Conn) (peer *syscall.Ucred, _ error) {
 	raw, err := conn.(*net.UnixConn).SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	var peer *syscall.Ucred
 	var peerErr error
 	err = raw.Control(func(fd uintptr) {
 		peer, peerErr = syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED)
 	})
-	if err := errors.Join(err, peerErr); err != nil {
-		return nil, err
-	}
-	if peer.Pid <= 0 {
-		return nil, errors.New("the supervisor runs in another PID namespace")
-	}
-	return os.FindProcess(int(peer.Pid))
+	return peer, errors.Join(err, peerErr)
 }

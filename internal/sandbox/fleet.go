@@ -31,8 +31,12 @@ type fleet struct {
 
 	// changing admits one change of the fleet at a time.
 	changing sync.Mutex
-	mu       sync.Mutex
-	running  map[string]*machine
+	// drivers are the sockets of the user's drivers. They belong to whoever is changing the fleet.
+	drivers []string
+
+	mu      sync.Mutex
+	running map[string]*machine
+	tenants map[*tenant]bool
 }
 
 // machine is a node that has power.
@@ -61,6 +65,9 @@ func (f *fleet) machines() []*machine {
 func (f *fleet) plug(nodes []node, repository string) {
 	for _, n := range nodes {
 		n.repository = repository
+		if n.name == firstNode {
+			n.drivers = f.drivers
+		}
 		m := f.machine(n.name)
 		if m != nil && maps.Equal(m.pools, n.pools) && m.repository == repository {
 			continue
@@ -144,6 +151,9 @@ func (f *fleet) boot(ctx context.Context, m *machine) error {
 	}
 	go credential.keepFresh(m.life)
 	m.startSelf("csi-controller"+m.suffix, m.controllerArgs()...)
+	if err := f.startSidecars(m); err != nil {
+		return err
+	}
 
 	err = wait.PollUntilContextCancel(ctx, pace, true, func(ctx context.Context) (bool, error) { return f.serves(ctx, m.node), nil })
 	if err != nil {
@@ -155,7 +165,7 @@ func (f *fleet) boot(ctx context.Context, m *machine) error {
 // serves reports whether a node's agent has its pods and its driver, and has told the cluster.
 func (f *fleet) serves(ctx context.Context, n node) bool {
 	state, err := status.Fetch(ctx, n.dir(agentDir))
-	if err != nil || !state.Ready || len(state.Drivers) == 0 {
+	if err != nil || !state.Ready || !slices.ContainsFunc(state.Drivers, func(d status.Driver) bool { return d.Name == driver.Name }) {
 		return false
 	}
 	var object corev1.Node
@@ -183,6 +193,7 @@ func (f *fleet) cut(ctx context.Context, name string) error {
 		m.kill()
 		f.unplug(m)
 	}
+	f.evict(notice{Reason: "node " + name + " has lost power"})
 	marked := lostnode.Mark(ctx, f.api, name)
 	if err := n.release(); err != nil {
 		err = fmt.Errorf("%w\nthe node is stopped and its data is kept; repeat this once nothing uses its volumes", err)
@@ -195,8 +206,13 @@ func (f *fleet) cut(ctx context.Context, name string) error {
 func (f *fleet) stop() {
 	f.changing.Lock()
 	defer f.changing.Unlock()
+	machines := f.machines()
+	for _, m := range machines {
+		f.unplug(m)
+	}
+	f.evict(notice{Reason: "the sandbox is going down", Grace: stopGrace})
 	var stopping sync.WaitGroup
-	for _, m := range f.machines() {
+	for _, m := range machines {
 		stopping.Go(m.stop)
 	}
 	stopping.Wait()

@@ -25,6 +25,8 @@ type node struct {
 	pools  map[string]string
 	// repository is the URL of the backup repository, or empty.
 	repository string
+	// drivers are the sockets of the drivers that it serves beside its own.
+	drivers []string
 }
 
 func (s *Sandbox) nodes(m marker) []node {
@@ -96,11 +98,25 @@ func (n node) driverArgs() []string {
 
 // agentArgs offers more than any pod asks for, since no container is there to use it.
 func (n node) agentArgs() []string {
-	return n.args("node", "--kubeconfig="+n.agentKubeconfig(), "--state-dir="+n.dir(agentDir),
+	args := n.args("node", "--kubeconfig="+n.agentKubeconfig(), "--state-dir="+n.dir(agentDir),
 		"--capacity=cpu=1024,memory=16Ti,ephemeral-storage=64Ti")
+	return append(args, n.driverAddressArgs()...)
+}
+
+func (n node) driverAddressArgs() (args []string) {
+	for _, path := range n.drivers {
+		args = append(args, "--csi-address="+path)
+	}
+	return args
 }
 
 func (n node) controllerArgs() []string {
-	return n.args("controller", "--kubeconfig="+n.controllerKubeconfig(),
-		"--controllers=", "--leader-elect=false", "--csi-namespace="+chart.Namespace, "--extra-create-metadata", "--enable-capacity")
+	return n.args("controller", sidecarArgs(n.controllerKubeconfig())...)
+}
+
+func sidecarArgs(kubeconfig string) []string {
+	return []string{
+		"--kubeconfig=" + kubeconfig,
+		"--controllers=", "--leader-elect=false", "--csi-namespace=" + chart.Namespace, "--extra-create-metadata", "--enable-capacity",
+	}
 }

@@ -29,6 +29,8 @@ const (
 	runDir         = "run"
 )
 
+var ownDirs = []string{agentDir, storeDir, nodesDir, clusterDir, logsDir, runDir}
+
 // ErrAbsent says that a directory holds no sandbox.
 var ErrAbsent = errors.New("there is no sandbox")
 

@@ -105,7 +105,7 @@ func (s *Sandbox) startNodes(ctx context.Context, shape Shape) error {
 }
 
 func (s *Sandbox) launchSupervisor(lock *os.File, programs Programs) error {
-	for _, name := range []string{agentDir, storeDir, nodesDir, clusterDir, logsDir, runDir} {
+	for _, name := range ownDirs {
 		if err := os.MkdirAll(s.path(name), 0o700); err != nil {
 			return err
 		}

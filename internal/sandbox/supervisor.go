@@ -47,7 +47,8 @@ func (s *Sandbox) Supervise(ctx context.Context, programs Programs) (err error) 
 	}
 	defer etcd.Close()
 
-	v := supervisor{&fleet{sandbox: s, lock: lock, layout: layout, running: map[string]*machine{}}, newFamily(s, lock, "")}
+	nodes := &fleet{sandbox: s, lock: lock, layout: layout, running: map[string]*machine{}, tenants: map[*tenant]bool{}}
+	v := supervisor{nodes, newFamily(s, lock, "")}
 	serving, cancel := context.WithCancel(ctx)
 	stop := func() {
 		cancel()

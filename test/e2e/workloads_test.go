@@ -27,6 +27,9 @@ func TestWorkloads(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) { test(t, b) })
 		}
+		if b.user == ordinary {
+			t.Run("run needs no root", func(t *testing.T) { runWithoutRoot(t, b) })
+		}
 		t.Run("a killed server is started again", func(t *testing.T) { killedServers(t, b) })
 		t.Run("a node is added, lost, deleted and registered again", func(t *testing.T) { addedNode(t, b) })
 		t.Run("a pool is added, and purged of what the sandbox made", func(t *testing.T) { addedPool(t, b) })
