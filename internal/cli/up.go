@@ -95,7 +95,7 @@ func (f *upFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	batch, err := f.read(cmd.InOrStdin())
+	batch, err := f.read(cmd)
 	if err != nil {
 		return fmt.Errorf("%w\nnothing was applied", err)
 	}
@@ -170,8 +170,8 @@ func (f *upFlags) shape(cmd *cobra.Command) (sandbox.Shape, error) {
 	return shape, nil
 }
 
-func (f *upFlags) read(stdin io.Reader) (sandbox.Batch, error) {
-	objects, err := manifest.Read(f.files, stdin)
+func (f *upFlags) read(cmd *cobra.Command) (sandbox.Batch, error) {
+	objects, err := manifest.Read(f.files, cmd.InOrStdin())
 	if err != nil {
 		return sandbox.Batch{}, err
 	}
@@ -185,6 +185,7 @@ func (f *upFlags) read(stdin io.Reader) (sandbox.Batch, error) {
 		}
 		objects = append(objects, example...)
 	}
+	warnOfDoubtfulSizes(cmd.ErrOrStderr(), objects)
 	return sandbox.NewBatch(objects, f.batch)
 }
 

@@ -99,7 +99,7 @@ func (n node) driverArgs() []string {
 // agentArgs offers more than any pod asks for, since no container is there to use it.
 func (n node) agentArgs() []string {
 	args := n.args("node", "--kubeconfig="+n.agentKubeconfig(), "--state-dir="+n.dir(agentDir),
-		"--capacity=cpu=1024,memory=16Ti,ephemeral-storage=64Ti")
+		"--stats-address=127.0.0.1:0", "--capacity=cpu=1024,memory=16Ti,ephemeral-storage=64Ti")
 	return append(args, n.driverAddressArgs()...)
 }
 
