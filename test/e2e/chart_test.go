@@ -110,7 +110,8 @@ func renderedChart(t *testing.T, b *box) {
 	args := []string{"up", "-f", "-", "-n", "shop"}
 	b.refuse(t, databaseChart, args, "nothing was applied", "--create-namespace makes it", "give --skip-unknown-kinds")
 	args = append(args, "--create-namespace", "--skip-unknown-kinds")
-	b.refuse(t, databaseChart, append(args, "--timeout=1ms"), "Left out Pod db-test", "Left out Job db-migrate", "Left out ServiceMonitor db",
+	b.refuse(t, databaseChart, append(args, "--timeout=1ms"),
+		"Left out Pod db-test", "Left out Job db-migrate", "Left out ServiceMonitor db",
 		"Left out ValidatingWebhookConfiguration db", "The claims of StatefulSet db get the class stowage-wait")
 	b.awaitStatus(t, "repeat up with more --nodes")
 	b.run(t, databaseChart, "stowage", append(args, "--nodes=2")...)
