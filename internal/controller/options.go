@@ -90,5 +90,5 @@ func (o Options) complete() (Options, error) {
 	if len(o.enabled()) == 0 && len(o.CSI.Addresses) == 0 {
 		return o, errors.New("nothing to run: no controller is turned on and no CSI driver is given")
 	}
-	return o, nil
+	return o, o.CSI.Check()
 }

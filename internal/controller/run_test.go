@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/stowage/stowage/internal/controller"
+	"github.com/stowage/stowage/internal/controller/csi/sidecar"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
@@ -129,6 +130,7 @@ func TestBadOptionsAreRefusedBeforeAnyRequest(t *testing.T) {
 		`unknown controller "binder"`: {Controllers: []string{"*", "binder"}},
 		"nothing to run":              {Controllers: []string{"-" + binderOnly, "persistentvolume-binder"}},
 		"cannot be negative":          {SyncPeriod: -1},
+		"not the name of a namespace": {CSI: sidecar.Options{Namespace: "A"}},
 		"metrics address":             {MetricsAddress: "8080"},
 	} {
 		err := controller.Run(t.Context(), &rest.Config{Host: server.URL}, options)
