@@ -62,6 +62,8 @@ Use --allow-host-path to limit which.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "the cluster's kubeconfig `file` (default $KUBECONFIG, else the pod's service account)")
+	flags.BoolVar(&options.RotateCertificate, "rotate-certificates", true,
+		"renew the kubeconfig's certificate of this node through the cluster's signer, into STATE-DIR/client.pem")
 	flags.StringVar(&options.NodeName, "node-name", "", "the `name` of this node")
 	flags.StringVar(&options.StateDir, "state-dir", defaultNodeStateDir, "the `directory` of the mounts and their records")
 	flags.StringArrayVar(&options.CSIAddresses, "csi-address", nil, "the `socket` of a CSI driver (repeatable)")

@@ -44,6 +44,8 @@ type Options struct {
 	ManifestDir string
 	// AllowedHostPaths limits hostPath and local volumes. Nil allows all, and an empty list none.
 	AllowedHostPaths []string
+	// RotateCertificate renews the node's client certificate, and keeps the result in StateDir.
+	RotateCertificate bool
 
 	Labels  map[string]string
 	Taints  []corev1.Taint
@@ -90,6 +92,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
+	if options.RotateCertificate {
+		if config, err = apiclient.RenewCertificate(ctx, config, options.NodeName, filepath.Join(dir.Root(), "client.pem")); err != nil {
+			return err
+		}
+	}
 	a, err := assemble(ctx, config, dir, options)
 	if err != nil {
 		return err

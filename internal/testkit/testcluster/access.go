@@ -9,8 +9,10 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"testing"
 
+	"github.com/google/renameio/v2"
 	"k8s.io/client-go/rest"
 
 	"github.com/stowage/stowage/internal/localcluster"
@@ -62,4 +64,11 @@ func (c *Cluster) ProxyFor(tb testing.TB, config *rest.Config, middleware func(n
 		TLSClientConfig: rest.TLSClientConfig{CAData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
 		QPS:             -1,
 	}
+}
+
+// TrustClientsOf has the API server accept, shortly, the certificates of these authorities beside its own, and of no others.
+func (c *Cluster) TrustClientsOf(tb testing.TB, authorities ...[]byte) {
+	tb.Helper()
+	bundle := slices.Concat(c.Config.CAData, slices.Concat(authorities...))
+	must.Do(tb, renameio.WriteFile(filepath.Join(c.dir, "pki", "ca.crt"), bundle, 0o600))
 }
