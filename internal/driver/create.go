@@ -15,6 +15,7 @@ import (
 
 	"github.com/stowage/stowage/internal/driver/backend"
 	"github.com/stowage/stowage/internal/driver/store"
+	"github.com/stowage/stowage/internal/rules/locality"
 )
 
 // wantedVolume is a checked request for a volume. Its Backend is empty where the driver chooses.
@@ -44,7 +45,7 @@ func (s *service) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest
 		return nil, err
 	}
 	volume := s.describe(v)
-	volume.VolumeContext = c.context()
+	volume.VolumeContext = locality.WithName(c.context(), s.node)
 	return &csi.CreateVolumeResponse{Volume: volume}, nil
 }
 

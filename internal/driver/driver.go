@@ -27,7 +27,7 @@ import (
 const (
 	// Name is the driver's name.
 	Name = "stowage.local"
-	// TopologyKey is the label that ties a volume to its node. Its value is the node's name.
+	// TopologyKey is the label that ties a volume to its node. Its value is the node's name, shortened if need be.
 	TopologyKey = Name + "/node"
 	// DefaultInlineLimit is the size of the largest inline volume, unless Options says otherwise.
 	DefaultInlineLimit = 1 << 30

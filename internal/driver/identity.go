@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/version"
 )
 
@@ -94,11 +95,11 @@ func (s *service) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.No
 }
 
 func (s *service) topology() *csi.Topology {
-	return &csi.Topology{Segments: map[string]string{TopologyKey: s.node}}
+	return &csi.Topology{Segments: map[string]string{TopologyKey: locality.LabelValue(s.node)}}
 }
 
 // within reports whether this node lies in a topology.
 func (s *service) within(t *csi.Topology) bool {
 	node, named := t.GetSegments()[TopologyKey]
-	return !named || node == s.node
+	return !named || node == locality.LabelValue(s.node)
 }

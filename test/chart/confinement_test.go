@@ -9,16 +9,19 @@ import (
 	"testing"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/kube"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testhost"
@@ -52,6 +55,9 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 	volume := w.volume()
 	s.await(t, volume, "be read", func() bool { return true })
 	journal := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "stowage-orders-stowage.local-" + here}}
+	if len(journal.Name) > validation.DNS1123SubdomainMaxLength {
+		journal.Name = "stowage-orders-stowage.local." + locality.Digest(here)
+	}
 
 	// newVolume asks for a volume like the node's own, but for one change.
 	newVolume := func(c client.Client, change func(*corev1.PersistentVolumeSpec)) error {
@@ -81,7 +87,11 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 		own.Update(ctx, journal.DeepCopy()), patch(own, contentOf(snapshot), label), patch(own, w.claim, grown),
 		patch(other, clone, selecting)))
 
-	refused := checkLocality(t, own, here, volume)
+	fits := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("n", 63)}, Spec: corev1.NodeSpec{Unschedulable: true}}
+	s.create(t, fits)
+	defer s.remove(t, fits)
+	onFits := s.credentials(t, "stowage-driver", &authenticationv1.BoundObjectReference{Kind: "Node", APIVersion: "v1", Name: fits.Name})
+	refused := checkLocality(t, own, here, volume) + checkLocality(t, as(onFits), fits.Name, volume)
 	for _, c := range []struct {
 		what, why string
 		err       error
@@ -122,7 +132,7 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 		{"write another node's orders", "own record", other.Update(ctx, journal.DeepCopy())},
 		{"report another node's capacity", "own capacity", other.Create(ctx, &storagev1.CSIStorageCapacity{
 			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "new"}, StorageClassName: "stowage",
-			NodeTopology: &metav1.LabelSelector{MatchLabels: map[string]string{"stowage.local/node": here}},
+			NodeTopology: &metav1.LabelSelector{MatchLabels: map[string]string{"stowage.local/node": locality.LabelValue(here)}},
 		})},
 	} {
 		if apierrors.IsForbidden(c.err) {

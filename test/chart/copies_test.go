@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/testkit/testhost"
 )
 
@@ -20,10 +21,11 @@ func otherThan(node string) string { return nodes[1-slices.Index(nodes, node)] }
 
 // luredFrom makes the other node the scheduler's first choice, as it is when it is the emptier one.
 func luredFrom(source *workload, pod *corev1.Pod) *corev1.Pod {
+	other := locality.LabelValue(otherThan(source.pod.Spec.NodeName))
 	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{
 			Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
-				{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{otherThan(source.pod.Spec.NodeName)}},
+				{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{other}},
 			}},
 		}},
 	}}
@@ -81,7 +83,7 @@ func (s *site) exerciseStrandedPod(t *testing.T, source *workload) {
 	claim := testhost.Claim(source.claim.Namespace, "stranded", "stowage", size)
 	claim.Spec.DataSource = testhost.FromClaim(source.claim.Name)
 	pod := testhost.Pod(claim)
-	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: otherThan(here)}
+	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: locality.LabelValue(otherThan(here))}
 	s.create(t, claim, pod)
 	s.told(t, claim, "FollowsSource", "A pod that cannot run on "+here+" will stay Pending")
 	s.told(t, pod, "FailedScheduling", "node affinity")

@@ -16,16 +16,20 @@ import (
 
 // checkLocality holds the policy for volumes to the controllers' own rule, on every affinity of up
 // to two terms or requirements. It returns the number of refusals.
-func checkLocality(t *testing.T, as client.Client, here string, like *corev1.PersistentVolume) (refused int) {
+func checkLocality(t *testing.T, as client.Client, name string, like *corev1.PersistentVolume) (refused int) {
 	if locality.LocalDriver != driver.Name {
 		t.Errorf("the rules call the driver %s, and it is %s", locality.LocalDriver, driver.Name)
+	}
+	here, there := locality.LabelValue(name), locality.LabelValue(nodes[0])
+	if here == there {
+		there = locality.LabelValue(nodes[1])
 	}
 	requirements := []corev1.NodeSelectorRequirement{{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: []string{here}}}
 	for _, key := range []string{driver.TopologyKey, corev1.LabelHostname} {
 		requirements = append(requirements,
 			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{here}},
-			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{otherThan(here)}},
-			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: nodes},
+			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{there}},
+			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{here, there}},
 			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpNotIn, Values: []string{here}},
 			corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpExists},
 		)
@@ -33,7 +37,7 @@ func checkLocality(t *testing.T, as client.Client, here string, like *corev1.Per
 	term := func(all ...corev1.NodeSelectorRequirement) corev1.NodeSelectorTerm {
 		return corev1.NodeSelectorTerm{MatchExpressions: all}
 	}
-	byName := corev1.NodeSelectorRequirement{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{here}}
+	byName := corev1.NodeSelectorRequirement{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{name}}
 	table := [][]corev1.NodeSelectorTerm{nil, {{}}, {{MatchFields: []corev1.NodeSelectorRequirement{byName}}}}
 	for i, a := range requirements {
 		table = append(table, []corev1.NodeSelectorTerm{term(a)})
@@ -42,7 +46,7 @@ func checkLocality(t *testing.T, as client.Client, here string, like *corev1.Per
 		}
 	}
 
-	node := &locality.Node{Name: here, Topology: map[string]string{driver.TopologyKey: here}}
+	node := locality.Local(name)
 	for _, terms := range table {
 		volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "new"}, Spec: *like.Spec.DeepCopy()}
 		volume.Spec.NodeAffinity = nil

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,7 +24,9 @@ import (
 
 const namespace = "stowage-system"
 
-var nodes = []string{"node-a", "node-b"}
+// The names are too long for a label, and alike in all that fits one. The second is as long as a name can be.
+// The sandbox's tests run the same policies on short names.
+var nodes = []string{strings.Repeat("node.", 12) + "is-a", strings.Repeat("node.", 50) + "0-b"}
 
 // site is a cluster on which the chart is installed. Stowage's own agent mounts
 // the volumes of each node.
@@ -64,8 +67,11 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) onNode(node, path string) string { return filepath.Join(s.dir, node, path) }
-func (s *site) stateDir(node string) string     { return s.onNode(node, "/var/lib/kubelet") }
+func (s *site) onNode(node, path string) string {
+	return filepath.Join(s.dir, fmt.Sprint("node-", slices.Index(nodes, node)), path)
+}
+
+func (s *site) stateDir(node string) string { return s.onNode(node, "/var/lib/kubelet") }
 
 func (s *site) helm(t *testing.T, args ...string) {
 	t.Helper()

@@ -5,6 +5,15 @@
 volumes:
   group: ""
   resources: [persistentvolumes]
+  # The node as a label spells it: Digest and LabelValue of internal/rules/locality.
+  variables: &spelling
+    - name: digest
+      expression: >-
+        [2147483647, 2147483629].map(prime, string(
+          variables.node.split('').transformList(i, c, (i * 64 + 'abcdefghijklmnopqrstuvwxyz0123456789-.'.indexOf(c) + 2) * 100003)
+            .map(x, (x * x + 1) % prime).map(x, (x * x + 1) % prime).map(x, (x * x + 1) % prime).sum() % prime)).join('-')
+    - name: label
+      expression: "size(variables.node) <= 63 ? variables.node : variables.node.substring(0, 40) + '_' + variables.digest"
   validations:
     # The driver's label decides, or else the hostname, as in internal/rules/locality.
     - message: a node may write only volumes of stowage.local that are on that node
@@ -16,7 +25,7 @@ volumes:
             has(term.matchExpressions) &&
             [term.matchExpressions.exists(e, e.key == 'stowage.local/node') ? 'stowage.local/node' : 'kubernetes.io/hostname'].all(key,
               term.matchExpressions.exists(e, e.key == key) &&
-              term.matchExpressions.all(e, e.key != key || e.operator == 'In' && e.values == [variables.node]))))
+              term.matchExpressions.all(e, e.key != key || e.operator == 'In' && e.values == [variables.label]))))
     # A kubelet may read the Secrets that its pods' volumes name.
     - message: a node may not write a volume that names a Secret
       expression: >-
@@ -77,13 +86,14 @@ snapshots:
 snapshot-contents:
   group: snapshot.storage.k8s.io
   resources: [volumesnapshotcontents, volumesnapshotcontents/status]
+  variables: *spelling
   validations:
     # Any node may finish the deletion of a backup, since the one that took it may be gone.
     - message: a node may write only snapshot contents of stowage.local that no other node serves, and not their spec
       expression: >-
         object.spec == oldObject.spec && object.spec.driver == 'stowage.local' &&
         (variables.versions.all(v,
-          v.metadata.?labels['snapshot.storage.kubernetes.io/managed-by'].orValue(variables.node) == variables.node) ||
+          v.metadata.?labels['snapshot.storage.kubernetes.io/managed-by'].orValue(variables.label) == variables.label) ||
         has(oldObject.metadata.deletionTimestamp) && oldObject.?status.?snapshotHandle.orValue('').startsWith('backup/') &&
           object.?status.?snapshotHandle == oldObject.?status.?snapshotHandle &&
           object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations)
@@ -115,15 +125,19 @@ transfers:
 capacities:
   group: storage.k8s.io
   resources: [csistoragecapacities]
+  variables: *spelling
   validations:
     - message: a node may report only its own capacity
       expression: >-
         variables.versions.all(v,
-          v.?nodeTopology.matchLabels['stowage.local/node'].orValue('') == variables.node)
+          v.?nodeTopology.matchLabels['stowage.local/node'].orValue('') == variables.label)
 
 orders:
   group: ""
   resources: [configmaps]
+  variables: *spelling
   validations:
     - message: a node may write only its own record of orders for disks
-      expression: variables.versions.all(v, v.metadata.name == 'stowage-orders-stowage.local-' + variables.node)
+      expression: >-
+        variables.versions.all(v,
+          v.metadata.name == 'stowage-orders-stowage.local' + (size(variables.node) <= 224 ? '-' + variables.node : '.' + variables.digest))

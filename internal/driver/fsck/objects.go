@@ -34,10 +34,6 @@ type owner struct {
 	waiting bool
 }
 
-func nodeOf(view *store.View) *locality.Node {
-	return &locality.Node{Name: view.Node, Topology: map[string]string{driver.TopologyKey: view.Node}}
-}
-
 func readVolumes(ctx context.Context, cluster client.Reader, view *store.View) (objects, error) {
 	o := objects{handles: map[string]bool{}, owners: map[string]owner{}}
 	// Claims come first: one that is no longer pending has its volume by now.
@@ -52,7 +48,7 @@ func readVolumes(ctx context.Context, cluster client.Reader, view *store.View) (
 	if err := cluster.List(ctx, &volumes); err != nil {
 		return o, fmt.Errorf("list volumes: %w", err)
 	}
-	node := nodeOf(view)
+	node := locality.Local(view.Node)
 	for _, pv := range volumes.Items {
 		if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != driver.Name {
 			continue
@@ -87,7 +83,7 @@ func readSnapshots(ctx context.Context, cluster client.Reader, view *store.View)
 		}
 		o.handles[*handle] = true
 		source := content.Spec.Source.VolumeHandle
-		if nodeOf(view).HasContent(&content) || source != nil && !absent(view, store.Volume, *source) {
+		if locality.Local(view.Node).HasContent(&content) || source != nil && !absent(view, store.Volume, *source) {
 			o.local = append(o.local, object{name: "VolumeSnapshotContent " + content.Name, handle: *handle})
 		}
 	}

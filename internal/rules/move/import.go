@@ -60,8 +60,8 @@ func (w *World) planImport(t *api.VolumeTransfer, wish api.MoveSpec) error {
 		return key != keep.Parameter && (key != poolKey || value == api.DefaultPool)
 	})
 	next, err := order.Fulfil(provisioning.Disk{
-		Handle: t.Name, Bytes: max(wish.SizeBytes, SizeOf(&order.Volume)), Attributes: attributes,
-		Segments: []provisioning.Segment{{api.NodeKey: node}},
+		Handle: t.Name, Bytes: max(wish.SizeBytes, SizeOf(&order.Volume)), Attributes: locality.WithName(attributes, node),
+		Segments: []provisioning.Segment{locality.Local(node).Topology},
 	})
 	if err != nil {
 		return err

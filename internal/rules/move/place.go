@@ -32,7 +32,7 @@ func (w *World) checkNode(name string, group []string) error {
 	switch {
 	case node == nil:
 		return fmt.Errorf("node %s does not exist", name)
-	case node.Labels[api.NodeKey] != name:
+	case node.Labels[api.NodeKey] != locality.LabelValue(name):
 		return fmt.Errorf("node %s does not run the driver %s", name, api.Driver)
 	case !w.up(name):
 		return fmt.Errorf("node %s is not ready", name)
@@ -86,7 +86,7 @@ func (w *World) room(node, pool, preferred string) (free, largest int64, known b
 		class := w.Classes[c.StorageClassName]
 		switch {
 		case class == nil || class.Provisioner != api.Driver || cmp.Or(class.Parameters[poolKey], api.DefaultPool) != pool:
-		case c.NodeTopology == nil || c.NodeTopology.MatchLabels[api.NodeKey] != node || c.Capacity == nil:
+		case c.NodeTopology == nil || c.NodeTopology.MatchLabels[api.NodeKey] != locality.LabelValue(node) || c.Capacity == nil:
 		case class.Name == preferred && c.MaximumVolumeSize != nil:
 			return amount.Bytes(*c.Capacity), amount.Bytes(*c.MaximumVolumeSize), true
 		default:
@@ -150,7 +150,7 @@ func (w *World) checkUnasked(name string, group []string) error {
 }
 
 func affinityTo(node string) *corev1.VolumeNodeAffinity {
-	here := corev1.NodeSelectorRequirement{Key: api.NodeKey, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}
+	here := corev1.NodeSelectorRequirement{Key: api.NodeKey, Operator: corev1.NodeSelectorOpIn, Values: []string{locality.LabelValue(node)}}
 	terms := []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{here}}}
 	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 }

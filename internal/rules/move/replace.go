@@ -10,6 +10,7 @@ import (
 
 	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/rules/amount"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
@@ -37,7 +38,7 @@ func successor(t *api.VolumeTransfer) *corev1.PersistentVolume {
 	volume := t.Spec.OldVolume.DeepCopy()
 	volume.Spec.PersistentVolumeReclaimPolicy, volume.Spec.NodeAffinity = retain, affinityTo(t.Spec.ToNode)
 	source := volume.Spec.CSI
-	source.VolumeHandle = t.Name
+	source.VolumeHandle, source.VolumeAttributes = t.Name, locality.WithName(source.VolumeAttributes, t.Spec.ToNode)
 	delete(source.VolumeAttributes, poolKey)
 	if t.Spec.ToPool != api.DefaultPool {
 		if source.VolumeAttributes == nil {

@@ -177,7 +177,7 @@ func checkContent(o Observed) error {
 	switch ref, node := o.Content.Spec.VolumeSnapshotRef, o.Content.Labels[locality.ContentLabel]; {
 	case ref.Namespace != o.Snapshot.Namespace || ref.Name != name:
 		return fmt.Errorf("the content of the snapshot %s is not bound to it", name)
-	case node != "" && !locality.IsBackup(o.Content) && !home(o.Restore.Spec.NodeName).HasContent(o.Content):
+	case node != "" && !locality.IsBackup(o.Content) && !locality.Local(o.Restore.Spec.NodeName).HasContent(o.Content):
 		return fmt.Errorf("snapshot %s is on node %s and the volume on %s: restore it to a new claim, with dataSource",
 			name, node, o.Restore.Spec.NodeName)
 	}
@@ -185,21 +185,4 @@ func checkContent(o Observed) error {
 }
 
 // NodeOf returns the one node that has a volume of the local driver, or "".
-func NodeOf(volume *corev1.PersistentVolume) string {
-	source, affinity := volume.Spec.CSI, volume.Spec.NodeAffinity
-	if source == nil || source.Driver != api.Driver || affinity == nil || affinity.Required == nil {
-		return ""
-	}
-	for _, term := range affinity.Required.NodeSelectorTerms {
-		for _, e := range term.MatchExpressions {
-			if len(e.Values) == 1 && home(e.Values[0]).Has(volume) {
-				return e.Values[0]
-			}
-		}
-	}
-	return ""
-}
-
-func home(node string) *locality.Node {
-	return &locality.Node{Name: node, Topology: map[string]string{api.NodeKey: node}}
-}
+func NodeOf(volume *corev1.PersistentVolume) string { return locality.NodeOf(volume) }

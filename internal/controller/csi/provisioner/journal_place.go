@@ -71,10 +71,13 @@ func journalName(driver string, node *locality.Node) string {
 		// The node's name is in plain, so that an admission policy can keep each node to its own.
 		name += "-" + node.Name
 	}
-	if len(name) > validation.DNS1123SubdomainMaxLength {
-		name = fmt.Sprintf("stowage-orders-%x", sha256.Sum256([]byte(name)))
+	switch {
+	case len(name) <= validation.DNS1123SubdomainMaxLength:
+		return name
+	case driver == locality.LocalDriver && node != nil:
+		return "stowage-orders-" + driver + "." + locality.Digest(node.Name)
 	}
-	return name
+	return fmt.Sprintf("stowage-orders-%x", sha256.Sum256([]byte(name)))
 }
 
 // orderAnnotation starts the keys under which a Lease holds orders.
