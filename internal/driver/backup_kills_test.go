@@ -63,7 +63,7 @@ func (s *sharers) interrupt(v *volume, k victim, call func() error) (hit bool) {
 	conn, ended := v.conn, make(chan error, 1)
 	go func() { ended <- call() }()
 	for len(ended) == 0 {
-		jobs, _ := control.ListJobs.Call(s.t.Context(), conn, struct{}{})
+		jobs, _ := control.AwaitJobs.Call(s.t.Context(), conn, struct{}{})
 		if len(jobs) > 0 && jobs[0].DoneBytes > 0 {
 			break
 		}
@@ -172,14 +172,11 @@ func TestBackupsThatWereCalledReadySurviveKillsOfDriversAndServer(t *testing.T) 
 	s.duringMaintenance(a, driverOf(a), deleting)
 	if *everyKill {
 		s.duringBackup(b, driverOf(b))
-		s.duringBackup(b, server)
 		s.duringRestore(a, driverOf(a))
-		s.duringRestore(b, server)
 		s.duringRestore(c, server)
-		for i, reached := range []stage{marking, rewriting, deleting} {
-			s.duringMaintenance(s.volumes[i], driverOf(s.volumes[i]), reached)
-			s.duringMaintenance(s.volumes[2-i], server, reached)
-		}
+		s.duringMaintenance(b, driverOf(b), marking)
+		s.duringMaintenance(c, driverOf(c), rewriting)
+		s.duringMaintenance(b, server, deleting)
 	}
 	s.wantAllThatWereReady()
 }

@@ -4,6 +4,7 @@ package driver
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -13,6 +14,7 @@ import (
 func (s *service) registerControl(server *grpc.Server) {
 	control.Register(server,
 		control.ListJobs.AnsweredBy(s.listJobs),
+		control.AwaitJobs.AnsweredBy(s.awaitJobs),
 		control.CancelJob.AnsweredBy(s.cancelJob),
 		control.TakeNotices.AnsweredBy(s.takeNotices),
 		control.Measure.AnsweredBy(s.measure),
@@ -33,6 +35,19 @@ func (s *service) listJobs(context.Context, struct{}) ([]control.Job, error) {
 		listed = append(listed, status)
 	}
 	return listed, nil
+}
+
+func (s *service) awaitJobs(ctx context.Context, none struct{}) ([]control.Job, error) {
+	if listed, err := s.listJobs(ctx, none); len(listed) > 0 || err != nil {
+		return listed, err
+	}
+	select {
+	case <-s.jobs.begun:
+	case <-time.After(noticeWait):
+	case <-s.life.Done():
+	case <-ctx.Done():
+	}
+	return s.listJobs(ctx, none)
 }
 
 func (s *service) cancelJob(ctx context.Context, name string) (bool, error) {

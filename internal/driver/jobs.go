@@ -55,11 +55,15 @@ type jobs struct {
 	mu      sync.Mutex
 	byDraft map[string]*job
 	// asked holds when each draft was last wanted.
-	asked   map[string]time.Time
+	asked map[string]time.Time
+	// begun gets a signal when a job starts.
+	begun   chan struct{}
 	workers sync.WaitGroup
 }
 
-func newJobs() *jobs { return &jobs{byDraft: map[string]*job{}, asked: map[string]time.Time{}} }
+func newJobs() *jobs {
+	return &jobs{byDraft: map[string]*job{}, asked: map[string]time.Time{}, begun: make(chan struct{}, 1)}
+}
 
 // start runs work under life, unless there is a job for the same draft. It returns the job to wait for.
 func (js *jobs) start(life context.Context, j *job, work func(context.Context) error) *job {
@@ -73,6 +77,10 @@ func (js *jobs) start(life context.Context, j *job, work func(context.Context) e
 	ctx, cancel := context.WithCancelCause(life)
 	j.cancel, j.ended, j.Started = cancel, make(chan struct{}), time.Now().UTC()
 	js.byDraft[name] = j
+	select {
+	case js.begun <- struct{}{}:
+	default:
+	}
 	js.workers.Go(func() {
 		defer cancel(nil)
 		err := work(ctx)

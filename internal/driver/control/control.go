@@ -8,6 +8,8 @@ import "time"
 const (
 	// ListJobs returns the copies that are under way, oldest first.
 	ListJobs Method[struct{}, []Job] = "ListJobs"
+	// AwaitJobs is ListJobs, but waits up to 20 seconds for there to be one.
+	AwaitJobs Method[struct{}, []Job] = "AwaitJobs"
 	// CancelJob stops the copy of that name and frees its space. It answers whether there was one.
 	// The next CSI call for it gets a final error, and the one after that starts afresh.
 	CancelJob Method[string, bool] = "CancelJob"

@@ -91,9 +91,7 @@ func checkRestart(pods []corev1.Pod, force bool) error {
 
 // strays returns the pods that wait on a node which does not have their volume, and would wait for ever.
 func (w *World) strays(claim, home string, force bool) []corev1.Pod {
-	return only(w.Users(claim), func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName != home && pod.DeletionTimestamp == nil && checkRestart([]corev1.Pod{*pod}, force) == nil
-	})
+	return restore.Strays(w.Users(claim), home, func(pods []corev1.Pod) error { return checkRestart(pods, force) })
 }
 
 func running(pods []corev1.Pod) []corev1.Pod {

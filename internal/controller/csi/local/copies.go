@@ -48,13 +48,14 @@ func repeat(ctx context.Context, what string, interval time.Duration, work func(
 func (b *beside) watchCopies(ctx context.Context) error {
 	reported := map[string]time.Duration{}
 	return repeat(ctx, "follow the driver's copies", copiesInterval, func(ctx context.Context) error {
-		jobs, err := control.ListJobs.Call(ctx, b.driver, struct{}{})
+		jobs, err := control.AwaitJobs.Call(ctx, b.driver, struct{}{})
 		if err != nil {
 			return err
 		}
 		next := map[string]time.Duration{}
 		for _, job := range jobs {
-			if next[job.Name], err = b.tend(ctx, job, reported[job.Name]); err != nil && ctx.Err() == nil {
+			attempt := job.Name + job.Started.String()
+			if next[attempt], err = b.tend(ctx, job, reported[attempt]); err != nil && ctx.Err() == nil {
 				slog.WarnContext(ctx, "cannot follow a copy", "copy", job.Name, "error", err)
 			}
 		}

@@ -81,7 +81,7 @@ func runBeside(t *testing.T, cluster *testcluster.Cluster, d *oldDriver) {
 	server := grpc.NewServer(grpc.UnaryInterceptor(pass))
 	csi.RegisterIdentityServer(server, d)
 	csi.RegisterNodeServer(server, d)
-	control.Register(server, control.TakeNotices.AnsweredBy(d.takeNotices), control.ListJobs.AnsweredBy(d.listJobs))
+	control.Register(server, control.TakeNotices.AnsweredBy(d.takeNotices), control.AwaitJobs.AnsweredBy(d.listJobs))
 	listener := must.Get(net.Listen("unix", address))(t)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
