@@ -46,8 +46,8 @@ func BenchmarkMove(b *testing.B) {
 	}
 	report(b, "Moving a volume",
 		"a three-node sandbox on one disk, one run a size. A writer overwrites 10 MB/s at random in pieces of 64 KiB, with an fsync each "+
-			"megabyte. A gap runs from when the pod's file was last seen to when it is next seen, looking every 2 ms. The peer scales the "+
-			"StatefulSet to 0, copies the image with a local rsync -aS and syncs it, and scales back. Memory is each driver's peak RSS.",
+			"megabyte. A gap runs from when the pod's file was last seen to when it is next seen, looking every 2 ms. The peer stops the "+
+			"writer, copies the volume's files with a local rsync -aS, syncs them, and restarts the pod. Memory is each driver's peak RSS.",
 		[]string{"DATA", "GAP", "STOP, RSYNC, START", "WHOLE MOVE", "RSYNC AND SYNC", "RATIO", "RSYNC ALONE", "SOURCE", "TARGET"}, rows)
 }
 
@@ -159,16 +159,19 @@ func moveBesideRsync(b *testing.B, bytes int64) []string {
 		}
 	}
 
-	gap, copied := s.gap(), filepath.Join(b.TempDir(), "copy")
-	s.run("", kubectl, "scale", "statefulset/db", "--replicas=0")
-	s.run("", kubectl, "wait", "--for=delete", "pod/db-0")
+	// The peer copies the files, and so reads no holes. Its restart is timed apart, since that unmounts them.
+	stopWriter()
+	writing.Wait()
+	copied := filepath.Join(b.TempDir(), "copy")
+	s.run("", "sync", "--file-system", b.TempDir())
 	began = time.Now()
-	s.run("", "rsync", "-aS", filepath.Join(s.nodeDir(to), "store", "volumes")+"/", copied)
+	s.run("", "rsync", "-aS", filepath.Dir(s.mounted())+"/", copied)
 	alone := time.Since(began)
 	s.run("", "sync", "--file-system", copied)
 	durable := time.Since(began)
-	s.run("", kubectl, "scale", "statefulset/db", "--replicas=1")
-	peerGap := gap()
+	gap = s.gap()
+	s.run("", kubectl, "delete", "pod/db-0")
+	peerGap := durable + gap()
 	must.Do(b, os.RemoveAll(copied))
 
 	seconds := func(d time.Duration) string { return fmt.Sprintf("%.1fs", d.Seconds()) }
