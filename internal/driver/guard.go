@@ -5,6 +5,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"time"
 
@@ -44,6 +45,10 @@ func thawOrphans(dir string) error {
 		return nil
 	}
 	frozen, err := view.Frozen()
+	if errors.Is(err, fs.ErrNotExist) {
+		// A new store has its header before its directories.
+		return nil
+	}
 	if err != nil || len(frozen) == 0 {
 		return err
 	}
