@@ -92,8 +92,6 @@ type TransferSpec struct {
 	// OldVolumeSpec and OldClaimSpec are those objects' specs in JSON, if they had fields that the controller does not know.
 	OldVolumeSpec string `json:"oldVolumeSpec,omitempty"`
 	OldClaimSpec  string `json:"oldClaimSpec,omitempty"`
-	// Pods are those that had the old volume when the PV named the copy.
-	Pods []types.UID `json:"pods,omitempty"`
 }
 
 // TransferStatus has a part for each node. An import has only a target.
@@ -131,7 +129,7 @@ func (t *VolumeTransfer) DeepCopy() *VolumeTransfer {
 	next := *t
 	next.ObjectMeta = *t.ObjectMeta.DeepCopy()
 	spec := &next.Spec
-	spec.With, spec.Pods, spec.Parameters = slices.Clone(spec.With), slices.Clone(spec.Pods), maps.Clone(spec.Parameters)
+	spec.With, spec.Parameters = slices.Clone(spec.With), maps.Clone(spec.Parameters)
 	spec.OldVolume, spec.NewVolume, spec.OldClaim = spec.OldVolume.DeepCopy(), spec.NewVolume.DeepCopy(), spec.OldClaim.DeepCopy()
 	return &next
 }

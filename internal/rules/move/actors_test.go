@@ -42,6 +42,8 @@ type model struct {
 	// retired is set once the user has deleted the StatefulSet and its claims.
 	retired bool
 	story   []string
+	// known has the disk that a kubelet has seen for a pod and a PV.
+	known map[string]string
 }
 
 func (m *model) up(node string) bool {
@@ -274,6 +276,7 @@ func (m *model) workload() {
 			d.user = ""
 		}
 	}
+	m.notice(pod)
 	switch {
 	case pod == nil && !m.retired:
 		for _, name := range m.claims {
@@ -301,6 +304,19 @@ func (m *model) workload() {
 		}
 	default:
 		m.mount(pod, volumes)
+	}
+}
+
+// notice fails the test if a kubelet would set up two disks for one pod under the name of one PV.
+func (m *model) notice(pod *corev1.Pod) {
+	for _, volume := range list[*corev1.PersistentVolume](m.cluster) {
+		if pod == nil || pod.Spec.NodeName != homeOf(volume) {
+			continue
+		}
+		key := string(pod.UID) + volume.Name
+		if m.known[key] = cmp.Or(m.known[key], diskOf(volume)); m.known[key] != diskOf(volume) {
+			m.fail("a kubelet has seen two disks as volume " + volume.Name + " of one pod")
+		}
 	}
 }
 

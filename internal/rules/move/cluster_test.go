@@ -201,6 +201,7 @@ func (c *cluster) addClaim(name, class string) {
 // newPod returns the pod of a StatefulSet. Its finalizer stands for the wait for its node.
 func newPod(name, node string, claims ...string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: named(name), Spec: corev1.PodSpec{NodeName: node}}
+	pod.Status.Phase = corev1.PodPending
 	pod.OwnerReferences, pod.Finalizers = []metav1.OwnerReference{{Kind: "StatefulSet", Controller: new(true)}}, []string{"kubelet"}
 	for _, claim := range claims {
 		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}

@@ -69,7 +69,8 @@ func SourceCall(t *api.VolumeTransfer, volume *corev1.PersistentVolume) Call {
 		return Discard
 	case t.Spec.Purpose == api.ForFailover, at(t, api.Finishing):
 		return NoCall
-	case t.Status.Target.Key == "":
+	// A target that has not accepted the source's key would refuse the connection.
+	case t.Status.Target.Phase == "":
 		return Introduce
 	case at(t, api.Refreshing) && owned:
 		return Refresh

@@ -18,7 +18,8 @@ var seeds = flag.Int("seeds", 12, "how many histories the model tries for each k
 func newModel(t *testing.T, seed int, class string, claims ...string) *model {
 	m := &model{
 		cluster: newCluster(), t: t, random: rand.New(rand.NewPCG(uint64(seed), 0)), class: class, claims: claims,
-		disks: map[string]*disk{}, acknowledged: map[string]int{}, story: []string{fmt.Sprint("seed ", seed)},
+		disks: map[string]*disk{}, acknowledged: map[string]int{}, known: map[string]string{},
+		story: []string{fmt.Sprint("seed ", seed)},
 	}
 	for _, claim := range claims {
 		m.addClaim(claim, class)

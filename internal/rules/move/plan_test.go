@@ -151,19 +151,22 @@ func TestANodeActsOnlyOnWhatTheVolumeConfirms(t *testing.T) {
 		return t
 	}
 	theirs, host := get[*corev1.PersistentVolume](c, "pv-theirs"), get[*corev1.PersistentVolume](c, "pv-host")
-	imported, _ := ImportCall(order(api.Copying, host, ""), claim, host, get[*corev1.Node](c, "a"))
+	imported, _ := ImportCall(order(api.Copying, host, Waiting), claim, host, get[*corev1.Node](c, "a"))
 	for what, call := range map[string]Call{
-		"send another claim's volume":         SourceCall(order(api.Copying, theirs, ""), theirs),
-		"give up a volume that its PV names":  SourceCall(order(api.HandingOver, mine, ""), mine),
+		"send another claim's volume":         SourceCall(order(api.Copying, theirs, Waiting), theirs),
+		"give up a volume that its PV names":  SourceCall(order(api.HandingOver, mine, Waiting), mine),
 		"delete a volume that its PV names":   SourceCall(order(api.Finishing, mine, Live), mine),
-		"delete a volume with no live copy":   SourceCall(order(api.Finishing, mine, ""), nil),
+		"delete a volume with no live copy":   SourceCall(order(api.Finishing, mine, Waiting), nil),
 		"read the directory of another claim": imported,
 	} {
 		if call != NoCall {
 			t.Errorf("asked to %s, a node calls %s", what, call)
 		}
 	}
-	if call := SourceCall(order(api.Copying, mine, ""), mine); call != Follow {
+	if call := SourceCall(order(api.Copying, mine, Waiting), mine); call != Follow {
 		t.Errorf("asked to send the claim's own volume, a node calls %q", call)
+	}
+	if call := SourceCall(order(api.Copying, mine, ""), mine); call != Introduce {
+		t.Errorf("before the target has accepted its key, a node calls %q", call)
 	}
 }

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stowage/stowage/internal/rules/inspect"
 	"github.com/stowage/stowage/internal/rules/protection"
@@ -100,13 +99,6 @@ func running(pods []corev1.Pod) []corev1.Pod {
 
 func only(pods []corev1.Pod, keep func(*corev1.Pod) bool) []corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return !keep(&pod) })
-}
-
-func uids(pods []corev1.Pod) (all []types.UID) {
-	for i := range pods {
-		all = append(all, pods[i].UID)
-	}
-	return all
 }
 
 // stop evicts pods, of which there must be some, and waits for them to go.

@@ -14,7 +14,10 @@ import (
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
-const retain = corev1.PersistentVolumeReclaimRetain
+const (
+	retain           = corev1.PersistentVolumeReclaimRetain
+	volumeAnnotation = api.Driver + "/volume-uid"
+)
 
 // blueprint returns what it takes to make an object again.
 func blueprint(meta metav1.ObjectMeta) metav1.ObjectMeta {
@@ -56,16 +59,18 @@ func (w *World) replace(t *api.VolumeTransfer, wanted *corev1.PersistentVolume, 
 	reason := fmt.Sprintf("pointing volume %s at node %s", t.Spec.Volume, node)
 	create := remake(Create, wanted, t.Spec.OldVolumeSpec, reason)
 	switch handle := handleOf(volume); {
+	case volume == nil && len(w.witnesses(t)) > 0:
+		if hitch := w.hitch(t); hitch != "" && !undoing(t) {
+			return wait("%s", hitch), false
+		}
+		return stop(w.witnesses(t), t.Spec.Force), false
 	case volume == nil:
 		return create, false
 	case handle != t.Spec.Handle && handle != t.Name:
 		return wait("volume %s was replaced by somebody else: delete it, with the reclaim policy Retain", volume.Name), false
 	case handle == handleOf(wanted) && volume.DeletionTimestamp == nil:
-		if claim == nil || cmp.Or(claim.Annotations[storagehelpers.AnnSelectedNode], node) == node {
-			return Step{}, true
-		}
-		// The admission policies let only the selected node grow the claim.
-		return update(claim, reason, func(c *corev1.PersistentVolumeClaim) { c.Annotations[storagehelpers.AnnSelectedNode] = node }), false
+		step := reacquaint(claim, volume, node, reason)
+		return step, len(step.Writes) == 0
 	case volume.Spec.PersistentVolumeReclaimPolicy != retain:
 		return setPolicy(volume, retain, reason), false
 	case volume.DeletionTimestamp == nil && len(volume.Finalizers) > 0:
@@ -83,7 +88,37 @@ func (w *World) replace(t *api.VolumeTransfer, wanted *corev1.PersistentVolume, 
 	if volume.DeletionTimestamp != nil {
 		remove = release(volume, reason, volume.Finalizers...)
 	}
+	if t.Spec.FromNode == t.Spec.ToNode {
+		return remove, false
+	}
 	return remove.then(create), false
+}
+
+// reacquaint tells a claim, which may be nil, of its new PV.
+func reacquaint(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume, node, reason string) Step {
+	annotate := func(key, value string) Step {
+		return update(claim, reason, func(c *corev1.PersistentVolumeClaim) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, key, value) })
+	}
+	switch {
+	case claim == nil:
+	// The admission policies let only the selected node grow the claim.
+	case cmp.Or(claim.Annotations[storagehelpers.AnnSelectedNode], node) != node:
+		return annotate(storagehelpers.AnnSelectedNode, node)
+	// The stock binder looks at a Lost claim only when that changes, or every 15 seconds, and no pod is scheduled until then.
+	case claim.Status.Phase == corev1.ClaimLost && volume.Status.Phase == corev1.VolumeBound &&
+		claim.Annotations[volumeAnnotation] != string(volume.UID):
+		return annotate(volumeAnnotation, string(volume.UID))
+	}
+	return Step{}
+}
+
+// witnesses returns the pods that must go between the two PVs of a move within a node. A kubelet that sees both for one pod
+// sets up both, in files named after the PV, and then cannot tear down a block volume. While there is no PV, no pod is scheduled.
+func (w *World) witnesses(t *api.VolumeTransfer) []corev1.Pod {
+	return only(w.Users(t.Spec.Claim.Name), func(pod *corev1.Pod) bool {
+		// A pod that has seen a copy which is dropped has never started.
+		return t.Spec.FromNode == t.Spec.ToNode && (at(t, api.Switching) || at(t, api.Returning) && pod.Status.Phase == corev1.PodPending)
+	})
 }
 
 func policyOf(volume *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPolicy {

@@ -177,9 +177,7 @@ func (w *World) switching(t *api.VolumeTransfer) Step {
 	case other != "":
 		return wait("waiting for the volume of claim %s, which shares a pod with this one", other)
 	}
-	return update(t, "the volume names the copy", func(t *api.VolumeTransfer) {
-		t.Spec.Stage, t.Spec.Pods = api.HandingOver, uids(w.Users(t.Spec.Claim.Name))
-	})
+	return advance(t, api.HandingOver, "the volume names the copy")
 }
 
 func (w *World) switched(t *api.VolumeTransfer) bool {
@@ -187,14 +185,9 @@ func (w *World) switched(t *api.VolumeTransfer) bool {
 	return claim != nil && handleOf(volume) == t.Name && inspect.Bound(claim, volume) && volume.Status.Phase == corev1.VolumeBound
 }
 
-// holders returns the pods that may have the source. On another node, none can have the copy.
+// holders returns the pods that may have the source. In a move within a node, those went before the PV named the copy.
 func (w *World) holders(t *api.VolumeTransfer) []corev1.Pod {
-	return only(w.Users(t.Spec.Claim.Name), func(pod *corev1.Pod) bool {
-		if t.Spec.FromNode == t.Spec.ToNode {
-			return slices.Contains(t.Spec.Pods, pod.UID)
-		}
-		return pod.Spec.NodeName != t.Spec.ToNode
-	})
+	return only(w.Users(t.Spec.Claim.Name), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != t.Spec.ToNode })
 }
 
 func (w *World) handingOver(t *api.VolumeTransfer) Step {

@@ -66,7 +66,6 @@ spec:
                 oldClaim: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 oldVolumeSpec: {type: string, description: The old PV's spec in JSON if it has fields that the controller does not know.}
                 oldClaimSpec: {type: string, description: The same for the old claim.}
-                pods: {type: array, items: {type: string}}
             status:
               type: object
               properties:
