@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -25,7 +24,7 @@ import (
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
-var everyMoveFault = flag.Bool("every-move-fault", false, "kill each server at each stage of a move, not only a sample")
+var everyMoveFault = flag.Bool("every-move-fault", false, "have each fault hit each stage of a move, not only one of each kind")
 
 // server returns the process ID of one of Stowage's servers. The central controller has no node.
 func (b *box) server(t *testing.T, node, name string) (pid int) {
@@ -118,10 +117,9 @@ func moveUnderFaults(t *testing.T, b *box, smallDisk string) {
 	}
 
 	victims := []string{"source driver", "target driver", "source csi-controller", "target csi-controller", "central controller"}
-	sample := []string{"central controller Switching", "source driver HandingOver"}
 	for _, stage := range []api.Stage{api.Copying, api.Switching, api.HandingOver, api.Finishing} {
 		for _, victim := range victims {
-			if t.Failed() || !*everyMoveFault && !slices.Contains(sample, victim+" "+string(stage)) {
+			if t.Failed() || !*everyMoveFault && (victim != "source driver" || stage != api.HandingOver) {
 				continue
 			}
 			strike(victim+" killed", stage, func(t *testing.T, from, to string) func() {

@@ -199,18 +199,9 @@ func importClaim(t *testing.T, b *box) {
 	needed, _, _ = strings.Cut(needed, "\n")
 
 	args := []string{"--to-class=stowage-wait", "--size=" + strings.TrimSuffix(strings.ReplaceAll(needed, " ", ""), "B")}
-
-	// A cancel after the claim's deletion makes the claim again, on the old volume. A silent agent makes time for one.
-	resume := b.suspend(t, node, "node")
-	outcome := a.moveInBackground(t, args...)
-	a.awaitNews(t, "waiting for pod wiki-0 to stop")
-	b.kubectl(t, "delete", "volumemove", a.claim, "--timeout="+testenv.Patience.String())
-	outcome()
-	resume()
-	b.awaitNewPod(t, a.pod, pod)
-	a.assertRunsOn(t, node)
-	contains(t, b.field(t, "pvc/"+a.claim, ".spec.volumeName} {.spec.storageClassName"), "pvc-old local-path")
-	b.awaitCopies(t, 0)
+	if *everyMoveFault {
+		cancelImport(t, a, args)
+	}
 
 	pod = b.field(t, "pod/"+a.pod, ".metadata.uid")
 	contains(t, a.move(t, args...), dir)
@@ -228,4 +219,19 @@ func importClaim(t *testing.T, b *box) {
 	contains(t, b.field(t, "pv/pvc-old", ".spec.persistentVolumeReclaimPolicy"), "Retain")
 	assertChecksum(t, private, large)
 	b.kubectl(t, "delete", "pv/pvc-old", "volumemove/"+a.claim)
+}
+
+// cancelImport comes after the claim's deletion, and so makes the claim again, on the old volume. A silent agent makes time for that.
+func cancelImport(t *testing.T, a *app, args []string) {
+	node, pod := a.node(t), a.field(t, "pod/"+a.pod, ".metadata.uid")
+	resume := a.suspend(t, node, "node")
+	outcome := a.moveInBackground(t, args...)
+	a.awaitNews(t, "waiting for pod "+a.pod+" to stop")
+	a.kubectl(t, "delete", "volumemove", a.claim, "--timeout="+testenv.Patience.String())
+	outcome()
+	resume()
+	a.awaitNewPod(t, a.pod, pod)
+	a.assertRunsOn(t, node)
+	contains(t, a.field(t, "pvc/"+a.claim, ".spec.volumeName} {.spec.storageClassName"), "pvc-old local-path")
+	a.awaitCopies(t, 0)
 }
