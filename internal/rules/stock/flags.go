@@ -33,6 +33,8 @@ type Flag struct {
 	Fate Fate
 	// As is the flag of stowage controller that takes the value, if there is one.
 	As string
+	// SameAs is the name that the other sidecars have for the flag.
+	SameAs string
 	// Reason explains a flag that has none.
 	Reason string
 	// Switch says that the flag is true or false, and needs no value.
@@ -76,7 +78,7 @@ var Flags = []Flag{
 
 	{Name: "timeout", Fate: Separate, As: "csi-timeout", Check: duration},
 	{Name: "worker-threads", Fate: Separate, As: "csi-workers", Check: count},
-	{Name: "workers", Fate: Separate, As: "csi-workers", Check: count},
+	{Name: "workers", Fate: Separate, As: "csi-workers", Check: count, SameAs: "worker-threads"},
 	{Name: "retry-interval-start", Fate: Separate, As: "retry-interval-start", Check: duration},
 	{Name: "retry-interval-max", Fate: Separate, As: "retry-interval-max", Check: duration},
 	{Name: "default-fstype", Fate: Separate, As: "default-fstype"},
@@ -164,6 +166,16 @@ var Gates = []Flag{
 	{Name: "ContextualLogging", Fate: Needless, Switch: true, Reason: logged},
 	{Name: "LoggingAlphaOptions", Fate: Needless, Switch: true, Reason: logged},
 	{Name: "LoggingBetaOptions", Fate: Needless, Switch: true, Reason: logged},
+}
+
+// Defaults returns the flags in whose default a sidecar is gentler to its driver than stowage controller is.
+// Clouds limit the rate of calls, so a driver's chart may rely on them.
+func (s Sidecar) Defaults() map[string]string {
+	defaults := map[string]string{"retry-interval-start": "1s", "retry-interval-max": "5m", "worker-threads": "10"}
+	if s == Provisioner {
+		defaults["worker-threads"] = "100"
+	}
+	return defaults
 }
 
 // Find returns the entry of a table that has a name.
