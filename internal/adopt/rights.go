@@ -129,6 +129,9 @@ func (p *plan) snapshotterNeeds(n needs, s *sidecar) {
 		n.everywhere(groups, "volumegroupsnapshotclasses", "get")
 		n.everywhere(groups, "volumegroupsnapshotcontents", "get list watch patch")
 		n.everywhere(groups, "volumegroupsnapshotcontents/status", "patch")
+		if p.perNode() {
+			n.everywhere(core, "persistentvolumes", "list watch")
+		}
 	}
 }
 
