@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
 	"github.com/stowage/stowage/internal/endpoint"
@@ -41,7 +42,7 @@ func (a *agent) serveStatistics(ctx context.Context, group *errgroup.Group, list
 	if listener == nil {
 		return nil
 	}
-	own, tlsErr := rest.TLSConfigFor(config)
+	own, tlsErr := credentialsOf(config)
 	guard, guardErr := endpoint.NewGuard(config)
 	if err := errors.Join(tlsErr, guardErr); err != nil {
 		return fmt.Errorf("serve statistics: %w", err)
@@ -60,6 +61,14 @@ func (a *agent) serveStatistics(ctx context.Context, group *errgroup.Group, list
 	mux.Handle("GET "+usage.SummaryPath, guard.Require(right, http.HandlerFunc(a.summary)))
 	group.Go(func() error { return endpoint.Serve(ctx, secured, mux) })
 	return nil
+}
+
+// credentialsOf looks into the transport if there is one, which is where a certificate that gets renewed is kept.
+func credentialsOf(config *rest.Config) (*tls.Config, error) {
+	if config.Transport != nil {
+		return utilnet.TLSClientConfig(config.Transport)
+	}
+	return rest.TLSConfigFor(config)
 }
 
 func (a *agent) summary(w http.ResponseWriter, r *http.Request) {
