@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,7 +24,8 @@ var Scheme = newScheme()
 
 func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(clientscheme.AddToScheme, snapshotv1.AddToScheme, apiextensionsv1.AddToScheme, api.AddToScheme)
+	builder := runtime.NewSchemeBuilder(
+		clientscheme.AddToScheme, snapshotv1.AddToScheme, groupv1.AddToScheme, apiextensionsv1.AddToScheme, api.AddToScheme)
 	utilruntime.Must(builder.AddToScheme(scheme))
 	return scheme
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -26,16 +27,16 @@ type schema = apiextensionsv1.JSONSchemaProps
 
 func shipped(t *testing.T) []*snapshotcrd.Definition {
 	return slices.DeleteFunc(must.Get(snapshotcrd.Shipped())(t), func(d *snapshotcrd.Definition) bool {
-		return d.Spec.Group != snapshotv1.GroupName
+		return !strings.HasSuffix(d.Spec.Group, snapshotv1.GroupName)
 	})
 }
 
-// shapes returns each definition's spec without the versions that it does not serve.
+// shapes returns each definition's spec without the versions that it does not serve, or has deprecated.
 func shapes(definitions []*snapshotcrd.Definition) map[string]apiextensionsv1.CustomResourceDefinitionSpec {
 	specs := map[string]apiextensionsv1.CustomResourceDefinitionSpec{}
 	for _, d := range definitions {
 		d.Spec.Versions = slices.DeleteFunc(d.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
-			return !v.Served
+			return !v.Served || v.Deprecated
 		})
 		specs[d.Spec.Names.Kind] = d.Spec
 	}
@@ -76,7 +77,16 @@ var subjects = []subject{
 		"VolumeSnapshotContent", content(`{"volumeHandle":"a"}`),
 		[][]string{{"volumeSnapshotRef", "name"}, {"volumeSnapshotRef", "namespace"}},
 	},
+	{
+		"VolumeGroupSnapshot", `{"source":{}}`,
+		[][]string{{"source", "volumeGroupSnapshotContentName"}, {"source", "selector", "matchLabels", "a"}},
+	},
+	{"VolumeGroupSnapshot", `{"source":{"selector":{}}}`, [][]string{{"volumeGroupSnapshotClassName"}}},
+	{"VolumeGroupSnapshotContent", groupContent, [][]string{{"volumeGroupSnapshotRef", "name"}, {"volumeGroupSnapshotRef", "uid"}}},
 }
+
+const groupContent = `{"driver":"d","deletionPolicy":"Retain","volumeGroupSnapshotRef":{"name":"a","namespace":"a"},
+	"source":{"volumeHandles":["a"]}}`
 
 func content(source string) string {
 	return `{"driver":"d","deletionPolicy":"Retain","volumeSnapshotRef":{"name":"a","namespace":"a"},"source":` + source + `}`

@@ -36,7 +36,7 @@ func resolveSecret(parameters map[string]string, nameKey, namespaceKey string, t
 
 	trusted := maps.Clone(tokens)
 	maps.DeleteFunc(trusted, func(token, _ string) bool {
-		return !strings.HasSuffix(token, ".namespace") && token != "pv.name" && token != "volumesnapshotcontent.name"
+		return !strings.HasSuffix(token, ".namespace") && token != "pv.name" && !strings.HasSuffix(token, "snapshotcontent.name")
 	})
 	namespace, err := expand(parameters[namespaceKey], trusted, validation.IsDNS1123Label)
 	if err != nil {

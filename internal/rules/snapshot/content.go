@@ -21,37 +21,59 @@ const (
 
 // DecideContent returns the next step of the half that calls the driver, and its reason.
 func DecideContent(content *snapshotv1.VolumeSnapshotContent) (ContentStep, string) {
-	var (
-		status     = contentStatus(content)
-		source     = content.Spec.Source
-		unbound    = content.Spec.VolumeSnapshotRef.UID == ""
-		creating   = metav1.HasAnnotation(content.ObjectMeta, BeingCreatedAnnotation)
-		grouped    = status.VolumeGroupSnapshotHandle != nil || metav1.HasAnnotation(content.ObjectMeta, groupHandleAnnotation)
-		deleted    = content.DeletionTimestamp != nil
-		unwanted   = deleted && (unbound || metav1.HasAnnotation(content.ObjectMeta, BeingDeletedAnnotation))
-		unanswered = creating && Handle(content) == "" && source.VolumeHandle != nil
-	)
+	return contentFacts{
+		fromVolume: content.Spec.Source.VolumeHandle != nil,
+		imported:   content.Spec.Source.SnapshotHandle != nil,
+		member:     isMember(content),
+		bound:      content.Spec.VolumeSnapshotRef.UID != "",
+		creating:   metav1.HasAnnotation(content.ObjectMeta, BeingCreatedAnnotation),
+		taken:      Handle(content) != "",
+		ready:      ptr.Deref(contentStatus(content).ReadyToUse, false),
+		deleted:    content.DeletionTimestamp != nil,
+		released:   metav1.HasAnnotation(content.ObjectMeta, BeingDeletedAnnotation),
+		protected:  !lacks(content, ContentFinalizer),
+		policy:     content.Spec.DeletionPolicy,
+	}.decide()
+}
+
+// contentFacts are what the step of a content, or of a group's, depends on.
+type contentFacts struct {
+	fromVolume, imported, member, bound bool
+	creating, taken, ready              bool
+	deleted, released, protected        bool
+	policy                              snapshotv1.DeletionPolicy
+}
+
+func (c contentFacts) decide() (ContentStep, string) {
+	unwanted := c.deleted && (!c.bound || c.released)
 	switch {
-	case grouped:
-		return Rest, "the content is part of a group snapshot, which Stowage does not manage"
-	case deleted && lacks(content, ContentFinalizer):
+	case c.deleted && !c.protected:
 		return Rest, "the content has been let go"
-	case unanswered && !unbound:
+	case c.member && unwanted:
+		return Forget, "the content is deleted, and its data goes only with its group"
+	case c.member && !c.imported:
+		return Rest, "the snapshot is taken with its group"
+	case c.creating && !c.taken && c.fromVolume && c.bound:
 		return Take, "the last call has no answer, so the snapshot may exist"
-	case unwanted && content.Spec.DeletionPolicy == snapshotv1.VolumeSnapshotContentDelete && Handle(content) != "":
+	case unwanted && c.policy == snapshotv1.VolumeSnapshotContentDelete && c.taken:
 		return Destroy, "the content is deleted and its policy is Delete"
 	case unwanted:
 		return Forget, "the content is deleted and has no data to delete"
-	case creating && Handle(content) != "":
+	case c.creating && c.taken:
 		return Settle, "the driver has answered"
-	case ptr.Deref(status.ReadyToUse, false):
+	case c.ready:
 		return Rest, "the snapshot is ready"
-	case source.SnapshotHandle != nil:
+	case c.imported:
 		return Inquire, "the snapshot is not known to be ready"
-	case unbound || source.VolumeHandle == nil:
+	case !c.bound || !c.fromVolume:
 		return Rest, "the content is not bound to a snapshot"
 	}
 	return Take, "the snapshot is not ready"
+}
+
+// isMember reports whether a content's snapshot is part of a group.
+func isMember(content *snapshotv1.VolumeSnapshotContent) bool {
+	return contentStatus(content).VolumeGroupSnapshotHandle != nil || metav1.HasAnnotation(content.ObjectMeta, groupHandleAnnotation)
 }
 
 // Handle returns the ID that the driver has confirmed for the content's snapshot, or "".

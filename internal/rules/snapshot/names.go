@@ -2,10 +2,12 @@
 // controller's half) and of its VolumeSnapshotContent (DecideContent, the half
 // that calls a driver). The halves speak through the finalizers, annotations and
 // names of the stock components, so either can work with its stock counterpart.
+// DecideGroup and DecideGroupContent do the same for a VolumeGroupSnapshot.
 package snapshot
 
 import (
 	"slices"
+	"strings"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +28,8 @@ const (
 	BoundFinalizer = prefix + "volumesnapshot-bound-protection"
 	// ContentFinalizer keeps a content until the driver has deleted its data.
 	ContentFinalizer = prefix + "volumesnapshotcontent-bound-protection"
+	// MemberFinalizer keeps a snapshot for as long as its group.
+	MemberFinalizer = prefix + "volumesnapshot-in-group-protection"
 	// ClaimFinalizer keeps a claim while a snapshot is taken of it.
 	ClaimFinalizer = prefix + "pvc-as-source-protection"
 
@@ -38,10 +42,12 @@ const (
 	// NodeLabel on a content names the node that serves it, as NodeLabelValue spells it.
 	NodeLabel = locality.ContentLabel
 
+	contentPrefix = "snapcontent-"
+	memberPrefix  = "snapshot-"
+
 	secretNameAnnotation      = prefix + "deletion-secret-name"
 	secretNamespaceAnnotation = prefix + "deletion-secret-namespace"
 	groupHandleAnnotation     = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle"
-	groupFinalizer            = prefix + "volumesnapshot-in-group-protection"
 )
 
 // ContentName returns the name of the content that a snapshot has, or will have.
@@ -52,7 +58,10 @@ func ContentName(snapshot *snapshotv1.VolumeSnapshot) string {
 	if name := boundName(snapshot); name != "" {
 		return name
 	}
-	return "snapcontent-" + string(snapshot.UID)
+	if groupOwner(snapshot) != nil {
+		return contentPrefix + strings.TrimPrefix(snapshot.Name, memberPrefix)
+	}
+	return contentPrefix + string(snapshot.UID)
 }
 
 // Naming makes the names by which a driver knows snapshots, which make a repeated call harmless.
@@ -62,6 +71,11 @@ type Naming stock.Names
 // Snapshot returns the name of a content's snapshot.
 func (n Naming) Snapshot(content *snapshotv1.VolumeSnapshotContent) string {
 	return n.name("snapshot", content.Spec.VolumeSnapshotRef.UID)
+}
+
+// Group returns the name of a content's group snapshot.
+func (n Naming) Group(content *GroupContent) string {
+	return n.name("groupsnapshot", content.Spec.VolumeGroupSnapshotRef.UID)
 }
 
 func (n Naming) name(usualPrefix string, uid types.UID) string {

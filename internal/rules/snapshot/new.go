@@ -24,7 +24,13 @@ func decideNew(o Observed) Plan {
 	case volume.Spec.CSI == nil:
 		return fail(NotCSI, "volume %s is not a CSI volume", volume.Name)
 	case snapshot.Spec.VolumeSnapshotClassName == nil:
-		return defaultClass(o.Classes, volume.Spec.CSI.Driver)
+		var defaults []string
+		for _, class := range o.Classes {
+			if class.Driver == volume.Spec.CSI.Driver && class.Annotations[DefaultClassAnnotation] == "true" {
+				defaults = append(defaults, class.Name)
+			}
+		}
+		return defaultClass("VolumeSnapshotClass", defaults, volume.Spec.CSI.Driver)
 	}
 
 	name := *snapshot.Spec.VolumeSnapshotClassName
@@ -50,17 +56,12 @@ func decideNew(o Observed) Plan {
 	return Plan{Step: CreateContent, Content: content, Reason: "waiting for driver " + class.Driver + " to take the snapshot"}
 }
 
-func defaultClass(classes []snapshotv1.VolumeSnapshotClass, driver string) Plan {
-	var names []string
-	for _, class := range classes {
-		if class.Driver == driver && class.Annotations[DefaultClassAnnotation] == "true" {
-			names = append(names, class.Name)
-		}
-	}
+// defaultClass chooses among the names of a driver's default classes.
+func defaultClass(kind string, names []string, driver string) Plan {
 	slices.Sort(names)
 	switch len(names) {
 	case 0:
-		return fail(NoDefaultClass, "the snapshot names no class, and driver %s has no default VolumeSnapshotClass", driver)
+		return fail(NoDefaultClass, "the snapshot names no class, and driver %s has no default %s", driver, kind)
 	case 1:
 		return Plan{Step: SetClass, Class: names[0], Reason: "it is the default class of driver " + driver}
 	}
@@ -87,7 +88,7 @@ func newContent(
 	if _, err := Parameters(class, content, false); err != nil {
 		return nil, err
 	}
-	secret, err := classSecret(class, takeSecret, content)
+	secret, err := classSecret(class.Parameters, takeSecret, "volumesnapshot", content.Name, content.Spec.VolumeSnapshotRef)
 	if secret != nil {
 		// The class may be gone by the time the snapshot is deleted.
 		content.Annotations = map[string]string{secretNameAnnotation: secret.Name, secretNamespaceAnnotation: secret.Namespace}

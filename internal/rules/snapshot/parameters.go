@@ -15,8 +15,10 @@ import (
 const (
 	reserved = provisioning.ReservedPrefix
 
-	takeSecret = "snapshotter"
-	listSecret = "snapshotter-list"
+	takeSecret      = "snapshotter"
+	listSecret      = "snapshotter-list"
+	takeGroupSecret = "group-snapshotter"
+	getGroupSecret  = "group-snapshotter-get"
 )
 
 // Parameters returns what the driver is told when it takes a snapshot: the
@@ -24,48 +26,63 @@ const (
 func Parameters(
 	class *snapshotv1.VolumeSnapshotClass, content *snapshotv1.VolumeSnapshotContent, metadata bool,
 ) (map[string]string, error) {
+	return forDriver(class.Parameters, metadata, "volumesnapshot", content.Name, content.Spec.VolumeSnapshotRef)
+}
+
+// GroupParameters is Parameters for a group.
+func GroupParameters(class *GroupClass, content *GroupContent, metadata bool) (map[string]string, error) {
+	return forDriver(class.Parameters, metadata, "volumegroupsnapshot", content.Name, content.Spec.VolumeGroupSnapshotRef)
+}
+
+func forDriver(class map[string]string, metadata bool, kind, content string, ref corev1.ObjectReference) (map[string]string, error) {
 	parameters := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
-		switch key {
-		case reserved + takeSecret + "-secret-name", reserved + takeSecret + "-secret-namespace",
-			reserved + listSecret + "-secret-name", reserved + listSecret + "-secret-namespace":
-		default:
-			if strings.HasPrefix(key, reserved) {
-				return nil, fmt.Errorf("parameter %q is unknown, and its prefix is reserved", key)
-			}
-			parameters[key] = class.Parameters[key]
+	maps.Copy(parameters, class)
+	for _, purpose := range []string{takeSecret, listSecret, takeGroupSecret, getGroupSecret} {
+		delete(parameters, reserved+purpose+"-secret-name")
+		delete(parameters, reserved+purpose+"-secret-namespace")
+	}
+	for _, key := range slices.Sorted(maps.Keys(parameters)) {
+		if strings.HasPrefix(key, reserved) {
+			return nil, fmt.Errorf("parameter %q is unknown, and its prefix is reserved", key)
 		}
 	}
 	if metadata {
-		parameters[reserved+"volumesnapshot/name"] = content.Spec.VolumeSnapshotRef.Name
-		parameters[reserved+"volumesnapshot/namespace"] = content.Spec.VolumeSnapshotRef.Namespace
-		parameters[reserved+"volumesnapshotcontent/name"] = content.Name
+		parameters[reserved+kind+"/name"] = ref.Name
+		parameters[reserved+kind+"/namespace"] = ref.Namespace
+		parameters[reserved+kind+"content/name"] = content
 	}
 	return parameters, nil
 }
 
 // Secret returns the secret for taking and deleting a content's snapshot, or nil.
 func Secret(content *snapshotv1.VolumeSnapshotContent) *corev1.SecretReference {
-	ref := corev1.SecretReference{
-		Name: content.Annotations[secretNameAnnotation], Namespace: content.Annotations[secretNamespaceAnnotation],
-	}
-	if ref == (corev1.SecretReference{}) {
+	return namedSecret(content.Annotations[secretNamespaceAnnotation], content.Annotations[secretNameAnnotation])
+}
+
+// GroupSecret is Secret for a group.
+func GroupSecret(content *GroupContent) *corev1.SecretReference {
+	return namedSecret(content.Annotations[groupSecretNamespaceAnnotation], content.Annotations[groupSecretNameAnnotation])
+}
+
+func namedSecret(namespace, name string) *corev1.SecretReference {
+	if namespace == "" && name == "" {
 		return nil
 	}
-	return &ref
+	return &corev1.SecretReference{Namespace: namespace, Name: name}
 }
 
 // ListSecret returns the secret for asking after an existing snapshot, or nil.
 func ListSecret(class *snapshotv1.VolumeSnapshotClass, content *snapshotv1.VolumeSnapshotContent) (*corev1.SecretReference, error) {
-	return classSecret(class, listSecret, content)
+	return classSecret(class.Parameters, listSecret, "volumesnapshot", content.Name, content.Spec.VolumeSnapshotRef)
 }
 
-func classSecret(
-	class *snapshotv1.VolumeSnapshotClass, purpose string, content *snapshotv1.VolumeSnapshotContent,
-) (*corev1.SecretReference, error) {
-	return provisioning.SecretRef(class.Parameters, purpose, map[string]string{
-		"volumesnapshotcontent.name": content.Name,
-		"volumesnapshot.namespace":   content.Spec.VolumeSnapshotRef.Namespace,
-		"volumesnapshot.name":        content.Spec.VolumeSnapshotRef.Name,
+// GetGroupSecret is ListSecret for a group.
+func GetGroupSecret(class *GroupClass, content *GroupContent) (*corev1.SecretReference, error) {
+	return classSecret(class.Parameters, getGroupSecret, "volumegroupsnapshot", content.Name, content.Spec.VolumeGroupSnapshotRef)
+}
+
+func classSecret(class map[string]string, purpose, kind, content string, ref corev1.ObjectReference) (*corev1.SecretReference, error) {
+	return provisioning.SecretRef(class, purpose, map[string]string{
+		kind + "content.name": content, kind + ".namespace": ref.Namespace, kind + ".name": ref.Name,
 	})
 }

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +29,7 @@ const (
 	Report         Step = "Report"         // write Plan.Status to the snapshot
 	WaitForDriver  Step = "WaitForDriver"  // the other half has the next move
 	WaitForRestore Step = "WaitForRestore" // a claim holds the deleted snapshot
+	WaitForGroup   Step = "WaitForGroup"   // the deleted snapshot goes only with its group
 	ReleaseContent Step = "ReleaseContent" // add BeingDeletedAnnotation to the content
 	DeleteContent  Step = "DeleteContent"
 	Release        Step = "Release" // remove the snapshot's finalizers
@@ -47,6 +49,8 @@ const (
 	SeveralDefaults Cause = "SeveralDefaults"
 	WrongDriver     Cause = "WrongDriver"
 	BadParameters   Cause = "BadParameters"
+	BadSelector     Cause = "BadSelector"
+	SeveralNodes    Cause = "SeveralNodes"
 	ContentMissing  Cause = "ContentMissing"
 	ContentMisbound Cause = "ContentMisbound"
 	ContentMismatch Cause = "ContentMismatch"
@@ -64,6 +68,9 @@ func (c Cause) Event() string {
 	}
 	return "SnapshotContentCreationFailed"
 }
+
+// GroupEvent is Event for a group.
+func (c Cause) GroupEvent() string { return strings.Replace(c.Event(), "Snapshot", "GroupSnapshot", 1) }
 
 // Plan is a step, its reason and what the step needs.
 type Plan struct {
@@ -93,13 +100,11 @@ type Observed struct {
 func Decide(o Observed) Plan {
 	snapshot := o.Snapshot
 	switch {
-	case slices.Contains(snapshot.Finalizers, groupFinalizer), snapshot.Status != nil && snapshot.Status.VolumeGroupSnapshotName != nil:
-		return Plan{Step: None, Reason: "the snapshot is part of a group snapshot, which Stowage does not manage"}
 	case snapshot.DeletionTimestamp != nil:
 		return decideDeleted(o)
 	case o.Content != nil:
 		return decideWithContent(o)
-	case snapshot.Spec.Source.PersistentVolumeClaimName == nil, boundName(snapshot) != "":
+	case snapshot.Spec.Source.PersistentVolumeClaimName == nil, boundName(snapshot) != "", GroupOf(snapshot) != "":
 		// A lost snapshot is never taken again: it would show another moment under the same name.
 		return fail(ContentMissing, "VolumeSnapshotContent %s does not exist", ContentName(snapshot))
 	}
@@ -111,7 +116,7 @@ func decideWithContent(o Observed) Plan {
 	ref := content.Spec.VolumeSnapshotRef
 	imported := snapshot.Spec.Source.VolumeSnapshotContentName != nil
 	finalizers := finalizersFor(content.Spec.DeletionPolicy)
-	status := statusFrom(content)
+	status := statusFrom(content, snapshot)
 
 	switch {
 	case ref.Namespace != snapshot.Namespace || ref.Name != snapshot.Name || ref.UID != "" && ref.UID != snapshot.UID:
@@ -146,6 +151,8 @@ func decideWithContent(o Observed) Plan {
 func decideDeleted(o Observed) Plan {
 	snapshot, content := o.Snapshot, o.Content
 	switch {
+	case !lacks(snapshot, MemberFinalizer):
+		return Plan{Step: WaitForGroup, Reason: "the snapshot is deleted only with its VolumeGroupSnapshot " + GroupOf(snapshot)}
 	case !protected(snapshot):
 		return Plan{Step: None, Reason: "the snapshot has been let go"}
 	case content == nil || content.Spec.VolumeSnapshotRef.UID != snapshot.UID:
@@ -154,13 +161,17 @@ func decideDeleted(o Observed) Plan {
 	released := metav1.HasAnnotation(content.ObjectMeta, BeingDeletedAnnotation)
 	// A provisioner's call can outlive its claim, and older provisioners set no finalizer: either sign holds the snapshot.
 	held := (len(o.Restoring) > 0 || !lacks(snapshot, provisioning.RestoreFinalizer)) && (!released || content.DeletionTimestamp == nil)
-	status := statusFrom(content)
+	status := statusFrom(content, snapshot)
 	switch {
 	case held && !Ready(snapshot) && !amount.Semantic.DeepEqual(snapshot.Status, status):
 		// The restore waits for the snapshot to be ready, and the deletion for the restore.
 		return Plan{Step: Report, Status: status, Reason: "the content has news"}
 	case held && len(o.Restoring) == 0:
-		return Plan{Step: WaitForRestore, Reason: "a provisioner is still restoring from the snapshot"}
+		return Plan{
+			Step: WaitForRestore,
+			Reason: "no claim is being restored from the snapshot, but its provisioner has yet to remove the finalizer " +
+				provisioning.RestoreFinalizer,
+		}
 	case held:
 		return Plan{Step: WaitForRestore, Reason: fmt.Sprintf("claim %s is being restored from the snapshot", slices.Min(o.Restoring))}
 	case !released:

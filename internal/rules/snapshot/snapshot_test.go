@@ -35,7 +35,7 @@ func protectedSource() Observed {
 func taken(o *Observed) {
 	o.Content = Decide(*o).Content
 	MarkTaken(o.Content, Taken{Handle: "handle", Ready: true})
-	o.Snapshot.Status = statusFrom(o.Content)
+	o.Snapshot.Status = statusFrom(o.Content, o.Snapshot)
 }
 
 func deleted(o *Observed) {
@@ -105,8 +105,11 @@ func TestDecide(t *testing.T) {
 		}, WaitForDriver, ""},
 		"deleted from a group": {func(o *Observed) {
 			deleted(o)
-			o.Snapshot.Status.VolumeGroupSnapshotName = new("group")
-		}, None, ""},
+			o.Snapshot.Finalizers = append(o.Snapshot.Finalizers, MemberFinalizer)
+		}, WaitForGroup, ""},
+		"a member is never taken alone": {func(o *Observed) {
+			MarkMember(o.Snapshot, selecting())
+		}, Fail, ContentMissing},
 	} {
 		o := protectedSource()
 		c.change(&o)
@@ -118,22 +121,24 @@ func TestDecide(t *testing.T) {
 
 func TestDecideContent(t *testing.T) {
 	for traits, want := range map[string]ContentStep{
-		"":                                     Take,
-		"taken":                                Take,
-		"taken ready":                          Rest,
-		"taken ready creating":                 Settle,
-		"unbound":                              Rest,
-		"imported unbound":                     Inquire,
-		"taken ready deleted":                  Rest,
-		"taken ready released":                 Rest,
-		"taken ready deleted released":         Destroy,
-		"taken creating deleted released":      Destroy,
-		"taken deleted released retained":      Forget,
-		"taken deleted released grouped":       Rest,
-		"creating deleted released":            Take,
-		"deleted released":                     Forget,
-		"imported deleted released":            Forget,
-		"imported taken ready deleted unbound": Destroy,
+		"":                                Take,
+		"taken":                           Take,
+		"taken ready":                     Rest,
+		"taken ready creating":            Settle,
+		"unbound":                         Rest,
+		"imported unbound":                Inquire,
+		"taken ready deleted":             Rest,
+		"taken ready released":            Rest,
+		"taken ready deleted released":    Destroy,
+		"taken creating deleted released": Destroy,
+		"taken deleted released retained": Forget,
+		"grouped":                         Rest,
+		"taken deleted released grouped":  Forget,
+		"imported taken deleted released grouped": Forget,
+		"creating deleted released":               Take,
+		"deleted released":                        Forget,
+		"imported deleted released":               Forget,
+		"imported taken ready deleted unbound":    Destroy,
 	} {
 		c := Decide(protectedSource()).Content
 		c.Annotations = map[string]string{}

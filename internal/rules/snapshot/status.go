@@ -10,7 +10,7 @@ import (
 )
 
 // statusFrom returns the status of the snapshot that is bound to content.
-func statusFrom(content *snapshotv1.VolumeSnapshotContent) *snapshotv1.VolumeSnapshotStatus {
+func statusFrom(content *snapshotv1.VolumeSnapshotContent, snapshot *snapshotv1.VolumeSnapshot) *snapshotv1.VolumeSnapshotStatus {
 	from := contentStatus(content)
 	status := &snapshotv1.VolumeSnapshotStatus{
 		BoundVolumeSnapshotContentName: new(content.Name),
@@ -20,6 +20,9 @@ func statusFrom(content *snapshotv1.VolumeSnapshotContent) *snapshotv1.VolumeSna
 	if from.CreationTime != nil {
 		// The API keeps whole seconds; anything finer would never compare equal.
 		status.CreationTime = new(metav1.NewTime(time.Unix(0, *from.CreationTime).Truncate(time.Second)))
+	}
+	if group := GroupOf(snapshot); group != "" {
+		status.VolumeGroupSnapshotName = &group
 	}
 	if from.RestoreSize != nil {
 		status.RestoreSize = resource.NewQuantity(*from.RestoreSize, resource.BinarySI)
@@ -54,6 +57,8 @@ type Taken struct {
 	Time   time.Time
 	Bytes  int64 // zero if unknown
 	Ready  bool
+	// Group is the handle of the group that the snapshot is deleted with, if any.
+	Group string
 }
 
 // MarkTaken writes the driver's account to the content's status.
@@ -62,6 +67,9 @@ func MarkTaken(content *snapshotv1.VolumeSnapshotContent, taken Taken) {
 	status.SnapshotHandle, status.ReadyToUse, status.Error = &taken.Handle, &taken.Ready, nil
 	if status.CreationTime == nil {
 		status.CreationTime = new(taken.Time.UnixNano())
+	}
+	if taken.Group != "" {
+		status.VolumeGroupSnapshotHandle = &taken.Group
 	}
 	if taken.Bytes > 0 {
 		status.RestoreSize = &taken.Bytes

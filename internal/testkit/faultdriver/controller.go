@@ -214,6 +214,9 @@ func (s controllerService) CreateSnapshot(_ context.Context, req *csi.CreateSnap
 }
 
 func (s controllerService) DeleteSnapshot(_ context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+	if snapshot := s.d.snapshots[req.GetSnapshotId()]; snapshot != nil && snapshot.Group != "" {
+		s.d.violate("snapshot %s was deleted without its group", snapshot.ID)
+	}
 	delete(s.d.snapshots, req.GetSnapshotId())
 	return &csi.DeleteSnapshotResponse{}, nil
 }
@@ -233,6 +236,6 @@ func (s controllerService) ListSnapshots(_ context.Context, req *csi.ListSnapsho
 func (s controllerService) describe(snapshot *Snapshot) *csi.Snapshot {
 	return &csi.Snapshot{
 		SnapshotId: snapshot.ID, SourceVolumeId: snapshot.DiskID, SizeBytes: snapshot.Bytes,
-		CreationTime: timestamppb.New(snapshot.Taken), ReadyToUse: !s.d.snapshotsUnripe,
+		CreationTime: timestamppb.New(snapshot.Taken), ReadyToUse: !s.d.snapshotsUnripe, GroupSnapshotId: snapshot.Group,
 	}
 }

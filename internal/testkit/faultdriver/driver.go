@@ -23,7 +23,7 @@ import (
 // TopologyKey is the key of the driver's topology, where Options turns that on.
 const TopologyKey = "fault.stowage.local/zone"
 
-// Options configures a driver. The zero value has every capability but topology.
+// Options configures a driver. The zero value has every capability but topology and groups.
 type Options struct {
 	// Name defaults to fault.stowage.local. Tests that share a cluster give each driver its own.
 	Name string
@@ -40,6 +40,8 @@ type Options struct {
 	NodeExpansion bool
 	// MaxBytes, if set, makes larger sizes OutOfRange.
 	MaxBytes int64
+	// Groups adds the GroupController service.
+	Groups bool
 	// Thin makes disks whatever room is left, and reports MaxBytes as the maximum volume size.
 	Thin bool
 }
@@ -82,6 +84,7 @@ func Start(tb testing.TB, opts Options) *Driver {
 	server := grpc.NewServer(grpc.UnaryInterceptor(d.intercept))
 	csi.RegisterIdentityServer(server, identityService{d: d})
 	csi.RegisterControllerServer(server, controllerService{d: d})
+	csi.RegisterGroupControllerServer(server, groupService{d: d})
 	csi.RegisterNodeServer(server, nodeService{d: d})
 	go func() { _ = server.Serve(listener) }()
 	tb.Cleanup(func() {
@@ -126,6 +129,9 @@ func (s identityService) GetPluginCapabilities(
 	capabilities := []*csi.PluginCapability{
 		service(csi.PluginCapability_Service_CONTROLLER_SERVICE),
 		{Type: &csi.PluginCapability_VolumeExpansion_{VolumeExpansion: expansion}},
+	}
+	if s.d.opts.Groups {
+		capabilities = append(capabilities, service(csi.PluginCapability_Service_GROUP_CONTROLLER_SERVICE))
 	}
 	if s.d.opts.Topology {
 		capabilities = append(capabilities, service(csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS))

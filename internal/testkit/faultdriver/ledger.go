@@ -31,6 +31,8 @@ type Snapshot struct {
 	ID, Name, DiskID string
 	Bytes            int64
 	Taken            time.Time
+	// Group is the ID of the group that it was taken with, whose name it has.
+	Group string
 }
 
 // Disks returns a copy of the ledger's disks, oldest first.

@@ -15,20 +15,20 @@ import (
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
-// StandardSnapshotDefinitions reads the snapshot API's definitions from the external-snapshotter module.
+// StandardSnapshotDefinitions reads the definitions of snapshots and of their groups from the external-snapshotter module.
 func StandardSnapshotDefinitions(tb testing.TB) []*snapshotcrd.Definition {
 	tb.Helper()
 	list := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/kubernetes-csi/external-snapshotter/client/v8")
 	list.Dir = testenv.Root(tb)
 	module := os.DirFS(strings.TrimSpace(string(must.Get(list.Output())(tb))))
-	return must.Get(snapshotcrd.Read(module, "config/crd/"+snapshotv1.GroupName+"_*.yaml"))(tb)
+	return must.Get(snapshotcrd.Read(module, "config/crd/*"+snapshotv1.GroupName+"_*.yaml"))(tb)
 }
 
 // InstallDefinitions installs the standard snapshot API, as most clusters have it, and Stowage's own kinds.
 func (c *Cluster) InstallDefinitions(tb testing.TB) {
 	tb.Helper()
 	own := slices.DeleteFunc(must.Get(snapshotcrd.Shipped())(tb), func(d *snapshotcrd.Definition) bool {
-		return d.Spec.Group == snapshotv1.GroupName
+		return strings.HasSuffix(d.Spec.Group, snapshotv1.GroupName)
 	})
 	must.Do(tb, snapshotcrd.Apply(context.Background(), c.Config, append(StandardSnapshotDefinitions(tb), own...)))
 }

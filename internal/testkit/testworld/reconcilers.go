@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"google.golang.org/grpc/codes"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -46,9 +47,13 @@ var permissions = []rbacv1.PolicyRule{
 	rule("", "events", "create patch"),
 	rule(storagev1.GroupName, "volumeattachments volumeattributesclasses", "list watch"),
 	rule(snapshotv1.GroupName, "volumesnapshotclasses", "get list watch"),
-	rule(snapshotv1.GroupName, "volumesnapshots", "get list watch patch"),
+	rule(snapshotv1.GroupName, "volumesnapshots", "get list watch create patch delete"),
 	rule(snapshotv1.GroupName, "volumesnapshotcontents", "get list watch create patch delete"),
 	rule(snapshotv1.GroupName, "volumesnapshots/status volumesnapshotcontents/status", "patch"),
+	rule(groupv1.GroupName, "volumegroupsnapshotclasses", "get list watch"),
+	rule(groupv1.GroupName, "volumegroupsnapshots", "get list watch patch"),
+	rule(groupv1.GroupName, "volumegroupsnapshotcontents", "get list watch create patch delete"),
+	rule(groupv1.GroupName, "volumegroupsnapshots/status volumegroupsnapshotcontents/status", "patch"),
 }
 
 var granted sync.Once

@@ -2,6 +2,7 @@ package snapshotbinder
 
 import (
 	"context"
+	"slices"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,7 @@ func observe(ctx context.Context, from client.Reader, key client.ObjectKey) (o r
 	}
 	if o.Snapshot.DeletionTimestamp != nil {
 		if o.Content != nil {
-			o.Restoring, err = restoring(ctx, from, key)
+			o.Restoring, err = restoring(ctx, from, key.Namespace, key.Name)
 		}
 		return o, err
 	}
@@ -44,14 +45,14 @@ func observe(ctx context.Context, from client.Reader, key client.ObjectKey) (o r
 	return o, err
 }
 
-func restoring(ctx context.Context, from client.Reader, snapshot client.ObjectKey) ([]string, error) {
+func restoring(ctx context.Context, from client.Reader, namespace string, snapshots ...string) ([]string, error) {
 	var claims corev1.PersistentVolumeClaimList
-	if err := from.List(ctx, &claims, client.InNamespace(snapshot.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+	if err := from.List(ctx, &claims, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
 	var names []string
 	for i := range claims.Items {
-		if source, ok := rules.RestoresFrom(&claims.Items[i]); ok && source == snapshot {
+		if source, ok := rules.RestoresFrom(&claims.Items[i]); ok && slices.Contains(snapshots, source.Name) {
 			names = append(names, claims.Items[i].Name)
 		}
 	}

@@ -1,7 +1,8 @@
 // Package snapshotbinder is the common snapshot controller. It gives each
 // VolumeSnapshot its VolumeSnapshotContent, reports the content's progress, and
 // protects claims and snapshots while data is copied out of them. It calls no
-// driver: package snapshotter, or the stock sidecar, does that.
+// driver: package snapshotter, or the stock sidecar, does that. It does the same for
+// each VolumeGroupSnapshot, and gives it a VolumeSnapshot for each of its volumes.
 package snapshotbinder
 
 import (
@@ -52,7 +53,7 @@ var (
 func Setup(_ context.Context, mgr manager.Manager) error {
 	kinds := []client.Object{&snapshotv1.VolumeSnapshot{}, &snapshotv1.VolumeSnapshotContent{}, &snapshotv1.VolumeSnapshotClass{}}
 	return served.When(mgr, name, kinds, func(ctx context.Context) error {
-		if err := index.Add(ctx, mgr, snapshotsByClaim, snapshotsByContent, snapshotsByClass); err != nil {
+		if err := index.Add(ctx, mgr, snapshotsByClaim, snapshotsByContent, snapshotsByClass, index.VolumesByDisk); err != nil {
 			return err
 		}
 		r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), events: events.Recorder(mgr, name)}
@@ -64,6 +65,9 @@ func Setup(_ context.Context, mgr manager.Manager) error {
 			Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(r.ofVolume)).
 			Complete(r)
 		if err != nil {
+			return err
+		}
+		if err := r.setUpGroups(mgr); err != nil {
 			return err
 		}
 		held := predicate.NewPredicateFuncs(func(claim client.Object) bool {

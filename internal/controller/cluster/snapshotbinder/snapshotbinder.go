@@ -47,23 +47,25 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	plan := rules.Decide(o)
-	stale := false
-	if needsFreshEvidence(plan.Step) {
-		cached := plan.Step
+	cached := plan.Step
+	if needsFreshEvidence(cached) {
 		o, err = observe(ctx, r.live, request.NamespacedName)
 		if err != nil || o.Snapshot == nil {
 			return reconcile.Result{}, err
 		}
 		plan = rules.Decide(o)
-		stale = plan.Step != cached
 	}
-	err = r.apply(ctx, o, plan)
-	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || err == nil && stale {
-		// The cache is behind. Its catching up normally wakes the snapshot first.
+	return outcome(plan.Step, cached, "snapshot "+request.String(), r.apply(ctx, o, plan))
+}
+
+// outcome takes the step that was made, and the one that the cache called for.
+func outcome(step, cached rules.Step, subject string, err error) (reconcile.Result, error) {
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || err == nil && step != cached {
+		// The cache is behind. Its catching up normally wakes the object first.
 		return reconcile.Result{RequeueAfter: time.Second}, nil
 	}
 	if err != nil {
-		return reconcile.Result{}, fmt.Errorf("%s for snapshot %s: %w", plan.Step, request.NamespacedName, err)
+		return reconcile.Result{}, fmt.Errorf("%s for %s: %w", step, subject, err)
 	}
 	return reconcile.Result{}, nil
 }
@@ -72,6 +74,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 func needsFreshEvidence(step rules.Step) bool {
 	return slices.Contains([]rules.Step{
 		rules.Fail, rules.CreateContent, rules.BindContent, rules.ReleaseContent, rules.DeleteContent, rules.Release,
+		rules.CreateMemberContents, rules.CreateMembers, rules.DeleteMembers, rules.DeleteMemberContents,
 	}, step)
 }
 
@@ -99,15 +102,12 @@ func (r *reconciler) apply(ctx context.Context, o rules.Observed, plan rules.Pla
 		_, err = write.Object(ctx, r.client, o.Content, func(c *snapshotContent) { rules.MarkBound(c, o.Snapshot) })
 	case rules.Report:
 		err = r.report(ctx, o, plan.Status)
-	case rules.WaitForRestore:
+	case rules.WaitForRestore, rules.WaitForGroup:
 		r.events.Event(o.Snapshot, corev1.EventTypeWarning, "SnapshotDeletePending", plan.Reason)
 	case rules.ReleaseContent:
-		_, err = write.Object(ctx, r.client, o.Content, func(c *snapshotContent) {
-			metav1.SetMetaDataAnnotation(&c.ObjectMeta, rules.BeingDeletedAnnotation, "yes")
-		})
+		_, err = write.Object(ctx, r.client, o.Content, release)
 	case rules.DeleteContent:
-		// The version guards against a policy that has just become Retain.
-		err = r.client.Delete(ctx, o.Content, client.Preconditions{UID: &o.Content.UID, ResourceVersion: &o.Content.ResourceVersion})
+		err = deleteAsSeen(ctx, r.client, o.Content)
 	case rules.Release:
 		_, err = write.Object(ctx, r.client, o.Snapshot, func(s *snapshot) {
 			controllerutil.RemoveFinalizer(s, rules.SourceFinalizer)
@@ -115,6 +115,16 @@ func (r *reconciler) apply(ctx context.Context, o rules.Observed, plan rules.Pla
 		})
 	}
 	return err
+}
+
+func release(c *snapshotContent) {
+	metav1.SetMetaDataAnnotation(&c.ObjectMeta, rules.BeingDeletedAnnotation, "yes")
+}
+
+// deleteAsSeen guards against a change, such as a policy that has just become Retain.
+func deleteAsSeen(ctx context.Context, c client.Client, seen client.Object) error {
+	same := client.Preconditions{UID: new(seen.GetUID()), ResourceVersion: new(seen.GetResourceVersion())}
+	return c.Delete(ctx, seen.DeepCopyObject().(client.Object), same)
 }
 
 func (r *reconciler) createContent(ctx context.Context, o rules.Observed, plan rules.Plan) error {

@@ -13,29 +13,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/util/retry"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/stowage/stowage/internal/controller/kit/read"
+	"github.com/stowage/stowage/internal/controller/kit/served"
 	"github.com/stowage/stowage/internal/controller/kit/write"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
 const (
-	// sweepPeriod is the safety net for snapshots whose claims went while no process was watching.
-	sweepPeriod = 30 * time.Minute
+	// neededPoll is the safety net for a source whose claim is another provisioner's, and so does not wake it.
+	neededPoll = time.Minute
 	// openOrderPoll is how often a source looks at an order whose claim is gone.
 	openOrderPoll = 2 * time.Second
 )
-
-// sweep is the request to look over all snapshots.
-var sweep = provisioning.Source{Kind: provisioning.FromSnapshot}
 
 // readSource returns a source, or nil if there is none, and the finalizer that holds it.
 func (p *provisioner) readSource(ctx context.Context, from provisioning.Source) (_ client.Object, finalizer string, _ error) {
@@ -79,32 +75,29 @@ func (p *provisioner) holdSource(ctx context.Context, from provisioning.Source) 
 }
 
 func (p *provisioner) setUpSources(mgr manager.Manager) error {
-	type sourceQueue = workqueue.TypedRateLimitingInterface[provisioning.Source]
-	var queue sourceQueue
-	return builder.TypedControllerManagedBy[provisioning.Source](mgr).Named("provisioner-sources").
-		Watches(&corev1.PersistentVolumeClaim{}, handler.TypedEnqueueRequestsFromMapFunc(p.sourcesAround)).
-		WatchesRawSource(source.TypedFunc[provisioning.Source](func(_ context.Context, q sourceQueue) error {
-			queue = q
-			if p.driver.ControllerCan(csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT) {
-				queue.Add(sweep)
-			}
-			return nil
-		})).
-		Complete(reconcile.TypedFunc[provisioning.Source](func(ctx context.Context, from provisioning.Source) (reconcile.Result, error) {
-			if from != sweep {
-				return p.releaseSource(ctx, from)
-			}
-			var snapshots snapshotv1.VolumeSnapshotList
-			if err := p.live.List(ctx, &snapshots); err != nil && !meta.IsNoMatchError(err) {
-				return reconcile.Result{}, err
-			}
-			for _, s := range snapshots.Items {
-				if slices.Contains(s.Finalizers, provisioning.RestoreFinalizer) {
-					queue.Add(provisioning.Source{Kind: provisioning.FromSnapshot, Namespace: s.Namespace, Name: s.Name})
-				}
-			}
-			return reconcile.Result{RequeueAfter: sweepPeriod}, nil
-		}))
+	watch := func(name string, kind client.Object, around func(context.Context, client.Object) []provisioning.Source) error {
+		return builder.TypedControllerManagedBy[provisioning.Source](mgr).Named(name).
+			Watches(kind, handler.TypedEnqueueRequestsFromMapFunc(around)).
+			Complete(reconcile.TypedFunc[provisioning.Source](p.releaseSource))
+	}
+	err := watch("provisioner-sources", &corev1.PersistentVolumeClaim{}, p.sourcesAround)
+	if err != nil || !p.driver.ControllerCan(csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT) {
+		return err
+	}
+	// A snapshot's claim may have gone while no process was watching, or under a stock provisioner that left its finalizer.
+	const name = "provisioner-snapshots"
+	return served.Once(mgr, name,
+		func(ctx context.Context) error {
+			return p.live.List(ctx, &snapshotv1.VolumeSnapshotList{}, client.Limit(1))
+		},
+		func(context.Context) error { return watch(name, &snapshotv1.VolumeSnapshot{}, heldSnapshot) })
+}
+
+func heldSnapshot(_ context.Context, snapshot client.Object) []provisioning.Source {
+	if !controllerutil.ContainsFinalizer(snapshot, provisioning.RestoreFinalizer) {
+		return nil
+	}
+	return []provisioning.Source{{Kind: provisioning.FromSnapshot, Namespace: snapshot.GetNamespace(), Name: snapshot.GetName()}}
 }
 
 // sourcesAround is given both sides of an update, so it sees a claim stop needing its source.
@@ -126,8 +119,10 @@ func (p *provisioner) releaseSource(ctx context.Context, from provisioning.Sourc
 	p.sources.Lock()
 	defer p.sources.Unlock()
 	needed, err := p.needed(ctx, p.cache, from, claimsBySource.Is(sourceKey(from.Kind, from.Namespace, from.Name)))
-	if needed || err != nil {
+	if err != nil {
 		return result, err
+	} else if needed {
+		return reconcile.Result{RequeueAfter: neededPoll}, nil
 	}
 	object, finalizer, err := p.readSource(ctx, from)
 	if meta.IsNoMatchError(err) {

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
@@ -44,18 +42,6 @@ func (r *reconciler) untilTurn(c *content) time.Duration {
 	}
 	place := time.Duration(crc32.ChecksumIEEE([]byte(r.Home.Name+c.Name))) * time.Millisecond
 	return time.Until(turn.Add(place % turnSpread))
-}
-
-// stillCopying is true if Stowage's driver has outlasted a call. It cannot answer "not ready" sooner: that answer lets a
-// frozen application go on, and the instant that a copy shows is at its end. Backup tools take an error in the status for a failure.
-func (r *reconciler) stillCopying(err error) bool {
-	return r.Driver.Name == locality.LocalDriver && status.Code(err) == codes.DeadlineExceeded
-}
-
-func faultless(c *content) {
-	if c.Status != nil {
-		c.Status.Error = nil
-	}
 }
 
 // describeClaim adds to a backup's parameters what it takes to make its claim again. A claim that is gone adds nothing.

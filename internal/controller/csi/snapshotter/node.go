@@ -5,10 +5,9 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/stowage/stowage/internal/controller/kit/write"
+	"github.com/stowage/stowage/internal/rules/locality"
 	rules "github.com/stowage/stowage/internal/rules/snapshot"
 )
 
@@ -17,18 +16,10 @@ func (r *reconciler) mayServe(c *content) bool {
 	return c.Spec.Driver == r.Driver.Name && (c.Labels[rules.NodeLabel] == "" || r.Home.HasContent(c) || anyNodeServes(c))
 }
 
-// adopt labels a content that names no node, if its data is on this one. Without
-// the label no node may act: the wrong one would answer that there is nothing to
-// delete, and the snapshot would leak. The label wakes the content again.
-func (r *reconciler) adopt(ctx context.Context, c *content) error {
-	here, err := r.isHere(ctx, c)
-	if !here {
-		return err
-	}
-	_, err = write.Object(ctx, r.client, c, func(c *content) {
-		metav1.SetMetaDataLabel(&c.ObjectMeta, rules.NodeLabel, rules.NodeLabelValue(r.Home.Name))
-	})
-	return err
+// needsNode reports whether a content must be adopted before its step. Any node may let go of one that has no data
+// to delete, which no node might ever recognise.
+func needsNode(c client.Object, home *locality.Node, step rules.ContentStep) bool {
+	return home != nil && c.GetLabels()[rules.NodeLabel] == "" && step != rules.Forget
 }
 
 func (r *reconciler) isHere(ctx context.Context, c *content) (bool, error) {

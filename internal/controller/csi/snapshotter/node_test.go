@@ -65,3 +65,15 @@ func TestANodeDeletesASnapshotThatACentralControllerLeftWithNoLabelAndNoClass(t 
 	w.StartWith(w.Driver, driven.Options{Home: &locality.Node{Name: "a"}})
 	testenv.Eventually(t, "the deletion", gone(w, s))
 }
+
+func TestAnImportThatNoNodeHasCanBeDeleted(t *testing.T) {
+	t.Parallel()
+	w := testworld.WithData(t, faultdriver.Options{})
+	w.InstallSnapshots()
+	w.StartWith(w.Driver, driven.Options{Home: &locality.Node{Name: "a"}})
+	addContent(w, "misspelt", "imported")
+	s := importSnapshot(w, "imported")
+	w.Until(s, "to be bound", func() bool { return s.Status != nil && s.Status.BoundVolumeSnapshotContentName != nil })
+	w.Delete(s)
+	testenv.Eventually(t, "the deletion", gone(w, s))
+}

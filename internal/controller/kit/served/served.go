@@ -17,9 +17,14 @@ const longestPause = 10 * time.Second
 // When calls setup, after the manager has started, once all the kinds are served.
 // It asks discovery, which unlike a watch on definitions needs no permission.
 func When(mgr manager.Manager, name string, kinds []client.Object, setup func(context.Context) error) error {
+	return Once(mgr, name, func(context.Context) error { return find(mgr, kinds) }, setup)
+}
+
+// Once is When for any check of the API.
+func Once(mgr manager.Manager, name string, check, setup func(context.Context) error) error {
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		for pause, told := 100*time.Millisecond, false; ; pause = min(2*pause, longestPause) {
-			err := find(mgr, kinds)
+			err := check(ctx)
 			if err == nil {
 				break
 			}
