@@ -24,7 +24,7 @@ func split(text []byte) ([]document, error) {
 		return documents, nil
 	case bytes.HasPrefix(rest, []byte("---")), bytes.HasPrefix(rest, []byte("#")):
 		// As with kubectl, YAML can follow. The blank lines keep its line numbers right.
-		blank := bytes.Repeat([]byte("\n"), bytes.Count(text[:end], []byte("\n")))
+		blank := bytes.Repeat([]byte("\n"), lines(text[:end]))
 		more, err := splitYAML(append(blank, text[end:]...))
 		return append(documents, more...), err
 	default:
@@ -35,6 +35,11 @@ func split(text []byte) ([]document, error) {
 
 // leadingJSON returns the JSON values that text starts with, and where they end.
 func leadingJSON(text []byte) (documents []document, end int) {
+	// A decoder would keep two more copies of a large List.
+	if json.Valid(text) {
+		value := bytes.TrimSpace(text)
+		return []document{{1 + lines(text[:bytes.IndexByte(text, '{')]), value}}, len(text)
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	line, counted := 1, 0
 	for {
@@ -44,7 +49,7 @@ func leadingJSON(text []byte) (documents []document, end int) {
 		}
 		end = int(decoder.InputOffset())
 		start := end - len(raw)
-		line += bytes.Count(text[counted:start], []byte("\n"))
+		line += lines(text[counted:start])
 		counted = start
 		documents = append(documents, document{line, raw})
 	}

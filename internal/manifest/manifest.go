@@ -3,6 +3,7 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -16,8 +17,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// MaxSize is the most that one call reads, in bytes.
-const MaxSize = 64 << 20
+const (
+	// MaxSize is the most that one call reads, in bytes, beside indentation.
+	MaxSize = 64 << 20
+	// maxIndented bounds a file with its indentation, which is over half of what kubectl writes as JSON.
+	maxIndented = 4 * MaxSize
+)
 
 var errTooLarge = fmt.Errorf("the input is larger than the limit of %d MiB", MaxSize>>20)
 
@@ -95,12 +100,14 @@ func (r *reader) readFile(path string) error {
 }
 
 func (r *reader) read(source string, stream io.Reader) error {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(stream, unicode.BOMOverride(transform.Nop)), r.left+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(stream, unicode.BOMOverride(transform.Nop)), maxIndented+1))
 	if err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
-	r.left -= int64(len(text))
-	if r.left < 0 {
+	for line := range bytes.Lines(text) {
+		r.left -= int64(len(bytes.TrimLeft(line, " ")))
+	}
+	if r.left < 0 || len(text) > maxIndented {
 		return fmt.Errorf("%s: %w", source, errTooLarge)
 	}
 	documents, err := split(text)

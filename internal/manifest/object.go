@@ -75,7 +75,15 @@ type header struct {
 		Name      string `json:"name"`
 	} `json:"metadata"`
 	// Items stays raw because only in a list must it be an array.
-	Items json.RawMessage `json:"items"`
+	Items part `json:"items"`
+}
+
+// part is a json.RawMessage that shares the bytes which are unmarshalled, so that a List is not copied whole.
+type part []byte
+
+func (p *part) UnmarshalJSON(data []byte) error {
+	*p = data
+	return nil
 }
 
 const maxListDepth = 8
@@ -107,7 +115,7 @@ func flatten(source string, data []byte, implied metav1.TypeMeta, depth int) ([]
 	if depth == maxListDepth {
 		return nil, fmt.Errorf("lists are nested more than %d deep", maxListDepth)
 	}
-	var items []json.RawMessage
+	var items []part
 	if h.Items != nil && json.Unmarshal(h.Items, &items) != nil {
 		return nil, errors.New(`the field "items" is not a list`)
 	}
@@ -116,9 +124,15 @@ func flatten(source string, data []byte, implied metav1.TypeMeta, depth int) ([]
 	if itemKind != "" {
 		implied = metav1.TypeMeta{APIVersion: h.APIVersion, Kind: itemKind}
 	}
-	var objects []Object
+	objects := make([]Object, 0, len(items))
+	var compact bytes.Buffer
 	for i, item := range items {
-		inner, err := flatten(source, item, implied, depth+1)
+		// Each object gets bytes of its own, without kubectl's indentation, which is most of a dump.
+		compact.Reset()
+		if err := json.Compact(&compact, item); err != nil {
+			return nil, fmt.Errorf("items[%d]: %w", i, err)
+		}
+		inner, err := flatten(source, bytes.Clone(compact.Bytes()), implied, depth+1)
 		if err != nil {
 			return nil, fmt.Errorf("items[%d]: %w", i, err)
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -35,16 +36,22 @@ var slips = []struct {
 func withLikelyCause(err error, text []byte) error {
 	for _, slip := range slips {
 		if at := slip.pattern.FindIndex(text); at != nil {
-			return fmt.Errorf("%w (line %d has %s)", err, 1+bytes.Count(text[:at[0]], []byte("\n")), slip.name)
+			return fmt.Errorf("%w (line %d has %s)", err, 1+lines(text[:at[0]]), slip.name)
 		}
 	}
 	return err
 }
 
 func splitYAML(text []byte) ([]document, error) {
+	rest, items := liftItems(text)
+	return parseYAML(text, rest, items)
+}
+
+// parseYAML parses what liftItems has left of a text.
+func parseYAML(text, rest []byte, items lifted) ([]document, error) {
 	var documents []document
-	var c converter
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	c := converter{lifted: items}
+	decoder := yaml.NewDecoder(bytes.NewReader(rest))
 	for {
 		var root yaml.Node
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
@@ -70,7 +77,10 @@ func splitYAML(text []byte) ([]document, error) {
 
 // converter turns YAML nodes into the values that kubectl would send, within
 // limits, and with a line number in each error.
-type converter struct{ aliased int }
+type converter struct {
+	aliased int
+	lifted  lifted
+}
 
 func (c *converter) convert(node *yaml.Node, depth int, inAlias bool) (any, error) {
 	if depth > maxDepth {
@@ -95,6 +105,9 @@ func (c *converter) convert(node *yaml.Node, depth int, inAlias bool) (any, erro
 				return nil, err
 			}
 			items[i] = value
+		}
+		if first := c.lifted[node.Line]; first != nil && depth == 1 {
+			return slices.Concat(first, items[1:]), nil
 		}
 		return items, nil
 	default:
