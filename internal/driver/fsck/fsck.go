@@ -107,6 +107,9 @@ func check(ctx context.Context, kind store.Kind, views []*store.View, cluster cl
 		read = readSnapshots
 	}
 	objects, err := read(ctx, cluster, views[0])
+	if err == nil {
+		err = objects.keepGroups(ctx, cluster, slices.Concat(held...))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -158,6 +161,8 @@ func judge(e *store.Entry, o objects) (problem, message string) {
 		return "", ""
 	case awaited:
 		return ClaimLost, "no PersistentVolume refers to it, but its claim " + owner.name + " still exists"
+	case e.Group != "":
+		return NoObject, "nothing refers to its group snapshot " + e.Group + ", whose snapshots are deleted together"
 	case e.Kind == store.Snapshot:
 		return NoObject, "no VolumeSnapshotContent refers to it"
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -109,6 +110,23 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	add(store.Volume, store.Record{Name: "inline-left", Inline: true, Targets: []store.Target{{Path: dir + "/gone"}}})
 	add(store.Snapshot, store.Record{Name: "kept"})
 	add(store.Snapshot, store.Record{Name: "stray"})
+	for _, group := range []string{"named", "halved", "leaked"} {
+		members := []string{group + "-0", group + "-1"}
+		for _, name := range members {
+			add(store.Snapshot, store.Record{Name: name, Group: group})
+		}
+		must.Do(t, st.SaveGroup(store.Group{ID: group, Snapshots: members, Whole: true}))
+	}
+	must.Do(t, cluster.Client.Create(ctx, &groupv1.VolumeGroupSnapshotContent{
+		ObjectMeta: metav1.ObjectMeta{Name: "named"},
+		Spec: groupv1.VolumeGroupSnapshotContentSpec{
+			Driver: driver.Name, DeletionPolicy: snapshotv1.VolumeSnapshotContentRetain,
+			VolumeGroupSnapshotRef: corev1.ObjectReference{Namespace: "default", Name: "named"},
+			Source: groupv1.VolumeGroupSnapshotContentSource{
+				GroupSnapshotHandles: &groupv1.GroupSnapshotHandles{VolumeGroupSnapshotHandle: "named", VolumeSnapshotHandles: []string{}},
+			},
+		},
+	}))
 	must.Do(t, errors.Join(
 		os.Remove(add(store.Volume, store.Record{Name: "hollow"}).Tree()),
 		os.WriteFile(add(store.Volume, store.Record{Name: "torn"}).Dir+"/record.json", []byte("{"), 0o600),
@@ -120,14 +138,14 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 		must.Do(t, cluster.Client.Create(ctx, volume(driver.Name, handle, node)))
 	}
 	must.Do(t, cluster.Client.Create(ctx, volume("other.example", "orphan", "here")))
-	for _, handle := range []string{"kept", "vanished"} {
+	for _, handle := range []string{"kept", "vanished", "halved-1"} {
 		testenv.Eventually(t, "create a content", func() error { return cluster.Client.Create(ctx, content(handle)) })
 	}
 
 	want := map[string]string{
 		"volume orphan": "NoObject", "volume second": "NoObject", "volume inline-left": "NoObject", "volume " + lost: "ClaimLost",
 		"volume absent": "NoDisk", "volume hollow": "DataMissing", "volume torn": "Damaged",
-		"snapshot stray": "NoObject", "snapshot vanished": "NoDisk",
+		"snapshot stray": "NoObject", "snapshot vanished": "NoDisk", "snapshot leaked-0": "NoObject", "snapshot leaked-1": "NoObject",
 	}
 	if text := run(1, "PROBLEM"); strings.Contains(text, "\x1b") {
 		t.Errorf("a control character reached the terminal: %q", text)
@@ -153,8 +171,8 @@ func TestFsckReportsBothSidesAndDeletesOnlyWhatItIsTold(t *testing.T) {
 	ours, other := serve("store"), serve("other")
 	run(2, "--csi-address", "--delete", "second")
 	run(2, "does not serve", "--delete", "second", "--csi-address", other)
-	run(1, "deleted", "--delete", "second", "--delete", "stray", "--csi-address", ours)
-	for _, key := range []string{"volume orphan", "volume second", "snapshot stray"} {
+	run(1, "deleted", "--delete", "second", "--delete", "stray", "--delete", "leaked-0", "--csi-address", ours)
+	for _, key := range []string{"volume orphan", "volume second", "snapshot stray", "snapshot leaked-0", "snapshot leaked-1"} {
 		delete(want, key)
 	}
 	if diff := cmp.Diff(want, findings()); diff != "" {
