@@ -5,6 +5,7 @@ package index
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -39,16 +40,25 @@ func (i Index) Is(value string) client.MatchingFields {
 // the same one, and none is built unless a running reconciler needs it.
 func Add(ctx context.Context, mgr manager.Manager, indexes ...Index) error {
 	for _, index := range indexes {
-		informer, err := mgr.GetCache().GetInformer(ctx, index.kind)
-		if err != nil {
-			return fmt.Errorf("index %T by %s: %w", index.kind, index.name, err)
-		}
-		if shared, ok := informer.(toolscache.SharedIndexInformer); ok && shared.GetIndexer().GetIndexers()["field:"+index.name] != nil {
-			continue
-		}
-		if err := mgr.GetFieldIndexer().IndexField(ctx, index.kind, index.name, index.values); err != nil {
+		if err := index.add(ctx, mgr); err != nil {
 			return fmt.Errorf("index %T by %s: %w", index.kind, index.name, err)
 		}
 	}
 	return nil
+}
+
+// adding is for reconcilers that are set up at the same moment, as those are that wait for an API.
+var adding sync.Mutex
+
+func (i Index) add(ctx context.Context, mgr manager.Manager) error {
+	informer, err := mgr.GetCache().GetInformer(ctx, i.kind)
+	if err != nil {
+		return err
+	}
+	adding.Lock()
+	defer adding.Unlock()
+	if shared, ok := informer.(toolscache.SharedIndexInformer); ok && shared.GetIndexer().GetIndexers()["field:"+i.name] != nil {
+		return nil
+	}
+	return mgr.GetFieldIndexer().IndexField(ctx, i.kind, i.name, i.values)
 }
