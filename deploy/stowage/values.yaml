@@ -118,6 +118,8 @@ snapshots:
   # The default VolumeSnapshotClass of the driver. Empty means none.
   className: stowage
   deletionPolicy: Delete
+  # The definitions of VolumeGroupSnapshots, and a class like that one for them.
+  groups: true
   # SnapshotSchedule and its controller, for any CSI driver.
   schedules: true
 

@@ -119,7 +119,8 @@ func rank(i item) int {
 	switch i.GVK.Kind {
 	case definitionKind, "Namespace":
 		return 0
-	case "StorageClass", "VolumeAttributesClass", "VolumeSnapshotClass", "PriorityClass", "RuntimeClass", "CSIDriver":
+	case "StorageClass", "VolumeAttributesClass", "VolumeSnapshotClass", "VolumeGroupSnapshotClass",
+		"PriorityClass", "RuntimeClass", "CSIDriver":
 		return 1
 	case "PersistentVolume":
 		return 2

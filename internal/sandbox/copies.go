@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -19,7 +21,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
 
-// liveCopy is a snapshot or a clone. Until it is taken, a write to its source
+// liveCopy is a snapshot, a group of them or a clone. Until it is taken, a write to its source
 // may end up in it, so up waits for it though no pod does.
 type liveCopy struct {
 	name string
@@ -34,9 +36,11 @@ func listCopies(ctx context.Context, api client.Client, seen observation, applie
 		return nil, nil
 	}
 	var snapshots snapshotv1.VolumeSnapshotList
+	var groups groupv1.VolumeGroupSnapshotList
 	var classes storagev1.StorageClassList
-	for _, list := range []client.ObjectList{&snapshots, &classes} {
-		if err := api.List(ctx, list); err != nil {
+	for _, list := range []client.ObjectList{&snapshots, &groups, &classes} {
+		// A user may have put older definitions of groups in place of ours.
+		if err := api.List(ctx, list); err != nil && !meta.IsNoMatchError(err) {
 			return nil, fmt.Errorf("read the cluster: %w", err)
 		}
 	}
@@ -44,6 +48,11 @@ func listCopies(ctx context.Context, api client.Client, seen observation, applie
 	for i := range snapshots.Items {
 		if snapshot := &snapshots.Items[i]; applied.Has(snapshot.UID) && snapshot.DeletionTimestamp == nil {
 			copies = append(copies, seen.snapshotCopy(snapshot))
+		}
+	}
+	for i := range groups.Items {
+		if group := &groups.Items[i]; applied.Has(group.UID) && group.DeletionTimestamp == nil {
+			copies = append(copies, groupCopy(group))
 		}
 	}
 	for key, claim := range seen.claims {
@@ -78,6 +87,18 @@ func (o observation) snapshotCopy(snapshot *snapshotv1.VolumeSnapshot) liveCopy 
 		c.lacks = o.whyNotCopied(snapshot.Namespace, *source.PersistentVolumeClaimName)
 	default:
 		c.lacks = "its content " + ptr.Deref(source.VolumeSnapshotContentName, "") + " is not ready"
+	}
+	return c
+}
+
+func groupCopy(group *groupv1.VolumeGroupSnapshot) liveCopy {
+	c := liveCopy{name: "group snapshot " + group.Namespace + "/" + group.Name}
+	switch state := ptr.Deref(group.Status, groupv1.VolumeGroupSnapshotStatus{}); {
+	case ptr.Deref(state.ReadyToUse, false):
+	case state.Error != nil && ptr.Deref(state.Error.Message, "") != "":
+		c.lacks, c.failed = *state.Error.Message, true
+	default:
+		c.lacks = "its claims are not copied yet"
 	}
 	return c
 }

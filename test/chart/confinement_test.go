@@ -144,6 +144,11 @@ func (s *site) checkConfinement(t *testing.T, w *workload, snapshot *snapshotv1.
 	}
 
 	// The audit log must show them, or it would not show a missing permission either.
+	s.awaitRefusals(t, refused)
+}
+
+func (s *site) awaitRefusals(t *testing.T, refused int) {
+	t.Helper()
 	var logged []string
 	testenv.Eventually(t, "the audit log", func() error {
 		logged = append(logged, s.refusals(t)...)

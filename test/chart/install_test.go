@@ -62,6 +62,7 @@ func TestFromInstallationToTheWayBack(t *testing.T) {
 	step("snapshots work beside the stock controllers", func(t *testing.T) {
 		s.upgrade(t, "snapshots.enabled=true,"+s.prepareBackups(t))
 		s.exerciseSnapshot(t, kept)
+		s.exerciseGroup(t, kept)
 		snapshot = s.snapshot(t, "kept", kept)
 	})
 	step("a backup is restored on the other node", func(t *testing.T) { s.exerciseBackup(t, kept) })

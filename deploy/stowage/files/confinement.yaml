@@ -98,6 +98,17 @@ snapshot-contents:
           object.?status.?snapshotHandle == oldObject.?status.?snapshotHandle &&
           object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations)
 
+group-contents:
+  group: groupsnapshot.storage.k8s.io
+  resources: [volumegroupsnapshotcontents, volumegroupsnapshotcontents/status]
+  variables: *spelling
+  validations:
+    - message: a node may write only group snapshot contents of stowage.local that no other node serves, and not their spec
+      expression: >-
+        object.spec == oldObject.spec && object.spec.driver == 'stowage.local' &&
+        variables.versions.all(v,
+          v.metadata.?labels['snapshot.storage.kubernetes.io/managed-by'].orValue(variables.label) == variables.label)
+
 restores:
   group: stowage.local
   resources: [volumerestores, volumerestores/status]

@@ -33,3 +33,12 @@ metadata:
     snapshot.storage.kubernetes.io/is-default-class: "true"
 driver: stowage.local
 deletionPolicy: Delete
+---
+apiVersion: groupsnapshot.storage.k8s.io/v1
+kind: VolumeGroupSnapshotClass
+metadata:
+  name: stowage
+  annotations:
+    groupsnapshot.storage.kubernetes.io/is-default-class: "true"
+driver: stowage.local
+deletionPolicy: Delete
