@@ -50,9 +50,9 @@ func wantSameAsAtOnce(t *testing.T, name, text string) (failed bool) {
 
 func TestParsingItemsApartChangesNoResultAndNoError(t *testing.T) {
 	slips := []string{
-		"- a\n", "-\n", "---\n", "...\n", "items:\n", "a: \"open\n", "  a: 'open\n", "  a: [open,\n", "shut\"\n", "shut'\n", "]\n", "\tb: c\n",
+		"- a\n", "-\n", "---\n", "...\n", "items:\n", "a: \"open\n", "  a: 'open\n", "  a: [open,\n", "shut\"\n", "shut'\n",
 		"  a: &anchor b\n", "  b: *anchor\n", "  kind: Twice\n", " a: b\n", "# note\n", "a: |\n", "  a: .nan\n", "\r- a\n", "  a: \u2028\n",
-		"  <<: {a: b}\n", "? a\n", "kind: Other\n",
+		"  <<: {a: b}\n", "? a\n", "kind: Other\n", "]\n", "\tb: c\n",
 	}
 	random, outcomes := rand.New(rand.NewPCG(1, 1)), map[bool]int{}
 	for range 250 {

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/driver/store"
@@ -53,7 +52,8 @@ func refersTo(content *snapshot.GroupContent, group string) bool {
 func groupContents(ctx context.Context, cluster client.Reader) ([]snapshot.GroupContent, error) {
 	for _, version := range []string{"v1", "v1beta2"} {
 		var list unstructured.UnstructuredList
-		list.SetGroupVersionKind(schema.GroupVersionKind{Group: groupv1.GroupName, Version: version, Kind: "VolumeGroupSnapshotContentList"})
+		list.SetAPIVersion(groupv1.GroupName + "/" + version)
+		list.SetKind("VolumeGroupSnapshotContentList")
 		if err := cluster.List(ctx, &list); meta.IsNoMatchError(err) {
 			continue
 		} else if err != nil {
