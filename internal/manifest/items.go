@@ -15,7 +15,7 @@ import (
 // So the items of a List are parsed apart, in batches, and the parser gets the rest with blank lines in their place.
 // Whatever might read otherwise when apart is left in, so results and errors are those of parsing it all at once.
 
-const batchSize = 64 << 10
+const batchSize = 16 << 10
 
 // lifted holds items as JSON, by the line of the one entry that stands in for them.
 type lifted map[int][]any

@@ -110,7 +110,7 @@ func dumpForms() []dumpForm {
 	}
 }
 
-// write leaves one volume in a thousand out, so that there is something to report.
+// write has one claim in a thousand lose its volume, so that there is something to report.
 func (f dumpForm) write(b *testing.B, path string, objects int) {
 	var kinds []string
 	for object := range strings.SplitSeq(application, "---\n") {
@@ -119,11 +119,16 @@ func (f dumpForm) write(b *testing.B, path string, objects int) {
 	file := must.Get(os.Create(path))(b)
 	out, before := bufio.NewWriter(file), f.head
 	for i := 0; objects > 0; i++ {
-		if i%3000 != 1 {
-			_, _ = out.WriteString(before + strings.ReplaceAll(kinds[i%3], "NUMBER", fmt.Sprintf("%06d", i/3))) // Flush reports it.
-			before = f.between
-			objects--
+		object := strings.ReplaceAll(kinds[i%3], "NUMBER", fmt.Sprintf("%06d", i/3))
+		switch i % 3000 {
+		case 0:
+			object = strings.Replace(object, "Bound", "Lost", 1)
+		case 1:
+			continue
 		}
+		_, _ = out.WriteString(before + object) // Flush reports an error.
+		before = f.between
+		objects--
 	}
 	_, err := out.WriteString(f.tail)
 	must.Do(b, errors.Join(err, out.Flush(), file.Close()))

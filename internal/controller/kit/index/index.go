@@ -5,10 +5,9 @@ package index
 import (
 	"context"
 	"fmt"
-	"sync"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -40,25 +39,11 @@ func (i Index) Is(value string) client.MatchingFields {
 // the same one, and none is built unless a running reconciler needs it.
 func Add(ctx context.Context, mgr manager.Manager, indexes ...Index) error {
 	for _, index := range indexes {
-		if err := index.add(ctx, mgr); err != nil {
+		err := mgr.GetFieldIndexer().IndexField(ctx, index.kind, index.name, index.values)
+		// Only the informer can tell, under its own lock, that it has the index already. Its error has no type.
+		if err != nil && !strings.Contains(err.Error(), "indexer conflict") {
 			return fmt.Errorf("index %T by %s: %w", index.kind, index.name, err)
 		}
 	}
 	return nil
-}
-
-// adding is for reconcilers that are set up at the same moment, as those are that wait for an API.
-var adding sync.Mutex
-
-func (i Index) add(ctx context.Context, mgr manager.Manager) error {
-	informer, err := mgr.GetCache().GetInformer(ctx, i.kind)
-	if err != nil {
-		return err
-	}
-	adding.Lock()
-	defer adding.Unlock()
-	if shared, ok := informer.(toolscache.SharedIndexInformer); ok && shared.GetIndexer().GetIndexers()["field:"+i.name] != nil {
-		return nil
-	}
-	return mgr.GetFieldIndexer().IndexField(ctx, i.kind, i.name, i.values)
 }
