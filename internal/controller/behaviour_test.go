@@ -10,7 +10,6 @@ import (
 
 	"github.com/stowage/stowage/internal/controller"
 	"github.com/stowage/stowage/internal/testkit/must"
-	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
@@ -57,11 +56,7 @@ func expandMigrated(t *testing.T, w *testworld.World) {
 	w.Create(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: w.ID}, Provisioner: "kubernetes.io/aws-ebs",
 		AllowVolumeExpansion: new(true)}, volume, claim)
 	w.InPhase(claim, "Bound")
-	// The API server refuses until its own cache has the class.
-	testenv.Eventually(t, "the larger request", func() error {
-		claim.Spec.Resources.Requests = testworld.Storage("2Gi")
-		return w.Client.Update(t.Context(), claim)
-	})
+	testworld.Edit(w, claim, func(c *pvc) { c.Spec.Resources.Requests = testworld.Storage("2Gi") })
 	w.Told(claim, "ExternalExpanding", "")
 	must.Do(t, w.Reload(claim))
 	if got := claim.Annotations["volume.kubernetes.io/storage-resizer"]; got != "ebs.csi.aws.com" {
