@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stowage/stowage/internal/explain"
+	"github.com/stowage/stowage/internal/explain/input"
 	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/manifest"
 	"github.com/stowage/stowage/internal/terminal"
@@ -21,11 +22,12 @@ func newExplainCommand() *cobra.Command {
 	var query explain.Query
 	var files []string
 	cmd := &cobra.Command{
-		Use:   "explain [pvc/NAME | pv/NAME | pod/NAME]",
+		Use:   "explain [KIND/NAME]",
 		Short: "Say why a claim, volume or pod is stuck, and what to do",
 		Long: `Explain draws the chain from pod to node, marks the broken link, states the
 cause and prints the fix. With no argument it explains all that is stuck in the
-namespace. It also takes statefulset/NAME and volumesnapshot/NAME.
+namespace. KIND is pvc, pv, pod, deployment, statefulset, daemonset, job,
+volumesnapshot, namespace or node. It ends with what it could not check.
 
 It works on any cluster, and only reads. It exits 0 if nothing is stuck, 1 if
 something is, and 2 on an error.`,
@@ -91,7 +93,7 @@ func explainFiles(cmd *cobra.Command, files []string, namespace string, query ex
 }
 
 func explainCluster(cmd *cobra.Command, kubectl *kubectlFlags, query explain.Query) (*report.Report, error) {
-	if query.AllNamespaces && query.Target.Name != "" {
+	if query.AllNamespaces && query.Target.Name != "" && query.Target.Kind != input.KindNode {
 		return nil, errors.New("an object cannot be found by name across all namespaces; drop -A, and use -n")
 	}
 	config, namespace, err := kubectlTarget(kubectl)

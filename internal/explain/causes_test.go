@@ -42,6 +42,8 @@ func TestCauses(t *testing.T) {
 
 	// A default class changes the whole cluster, so this story runs alone.
 	play("default class", defaultClassStory)
+	// So does this one, since any provisioner would remove the finalizer.
+	play("an abandoned restore", abandonedRestoreStory)
 
 	// The stories mostly wait, so more of them run at once than t.Parallel would allow.
 	var group errgroup.Group
@@ -49,7 +51,7 @@ func TestCauses(t *testing.T) {
 	stories := map[string]func(scene){"a schedule fails": scheduleStory}
 	for _, some := range []map[string]func(scene){
 		bindingStories, misfitStories(), provisioningStories, lifecycleStories, podStories, laterFixStories, ownerStories(),
-		{"a move": moveStory},
+		{"a move": moveStory}, nodeStories, deletionStories, requestStories,
 	} {
 		maps.Copy(stories, some)
 	}
@@ -61,7 +63,7 @@ func TestCauses(t *testing.T) {
 	}
 	must.Do(s, group.Wait())
 
-	whole := int(played.Load()) == len(stories)+1
+	whole := int(played.Load()) == len(stories)+2
 	for cause := range report.Titles {
 		if _, ok := met.Load(cause); !ok && whole {
 			t.Errorf("no story brings about %s", cause)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/internal/explain/input"
 	"github.com/stowage/stowage/internal/explain/pick"
+	"github.com/stowage/stowage/internal/explain/prose"
 	"github.com/stowage/stowage/internal/explain/remedy"
 	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/explain/world"
@@ -21,8 +22,8 @@ import (
 )
 
 func chainOf(w *world.World, at report.Focus) report.Chain {
-	node := ""
-	if at.Pod != nil {
+	node := at.Node
+	if node == "" && at.Pod != nil {
 		node = at.Pod.Spec.NodeName
 	}
 	if node == "" && at.Claim != nil && at.Volume == nil {
@@ -32,7 +33,7 @@ func chainOf(w *world.World, at report.Focus) report.Chain {
 		podLink(w, at.Pod), claimLink(w, at), classLink(w, at), volumeLink(w, at),
 		attachmentLink(w, at.Volume, node), nodeLink(w, node),
 	}
-	if at.Extra != nil && at.Extra.Role == report.RoleStatefulSet {
+	if at.Extra != nil && (at.Extra.Role == report.RoleStatefulSet || at.Extra.Role == report.RoleNamespace) {
 		chain = slices.Insert(chain, 0, *at.Extra)
 	} else if at.Extra != nil {
 		chain = slices.Insert(chain, 2, *at.Extra)
@@ -76,9 +77,10 @@ func claimLink(w *world.World, at report.Focus) report.Link {
 			phase = "not applied yet"
 		}
 		request, have := claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage()
-		link.State = fmt.Sprintf("%s, asks for %s %s", phase, request, world.Shape(claim.Spec.AccessModes, claim.Spec.VolumeMode))
+		link.State = fmt.Sprintf("%s, asks for %s %s", phase, prose.Size(request),
+			world.Shape(claim.Spec.AccessModes, claim.Spec.VolumeMode))
 		if !have.IsZero() && amount.Compare(*have, *request) < 0 {
-			link.State += ", has " + have.String()
+			link.State += ", has " + prose.Size(have)
 		}
 	}
 	return link
@@ -120,7 +122,7 @@ func volumeLink(w *world.World, at report.Focus) report.Link {
 		}
 		spec := &volume.Spec
 		state := fmt.Sprintf("%s, %s %s, %s",
-			phase, spec.Capacity.Storage(), world.Shape(spec.AccessModes, spec.VolumeMode), spec.PersistentVolumeReclaimPolicy)
+			phase, prose.Size(spec.Capacity.Storage()), world.Shape(spec.AccessModes, spec.VolumeMode), spec.PersistentVolumeReclaimPolicy)
 		if world.Kept(volume) {
 			state += fmt.Sprintf(", kept %s for: %s", keep.Of(volume).Phrase(), remedy.Restore(w, volume).Command)
 		}

@@ -18,11 +18,15 @@ import (
 )
 
 func offline(documents ...string) (*report.Report, error) {
+	return offlineFor(Query{Namespace: "default", AllNamespaces: true}, documents...)
+}
+
+func offlineFor(query Query, documents ...string) (*report.Report, error) {
 	objects, err := manifest.Parse("in.yaml", strings.NewReader(strings.ReplaceAll(strings.Join(documents, "\n---\n"), "@", "x")))
 	if err != nil {
 		return nil, err
 	}
-	return Files(objects, input.Query{Namespace: "default", AllNamespaces: true})
+	return Files(objects, query)
 }
 
 // dumped makes a manifest look as a cluster would return it.

@@ -169,7 +169,8 @@ var lifecycleStories = map[string]func(scene){
 		s.expect("pvc/data", report.ExpansionWaitsForNode, "has 1Gi")
 		// No kubelet runs here, so the story plays its part.
 		s.status("pvc/data", `{"capacity":{"storage":"3Gi"},"conditions":null,"allocatedResourceStatuses":null}`)
-		s.clear("pv/" + s.field("pvc/data", "spec", "volumeName"))
+		s.delete("pod/use-data-once") // It may have landed on the node of another story.
+		s.clear("pvc/data")
 	},
 	"expansion of a volume in use": func(s scene) {
 		s.driver(faultdriver.Options{OfflineExpansion: true}, "")

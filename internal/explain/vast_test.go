@@ -54,7 +54,11 @@ func TestAVastQuantityFromAClusterIsHarmlessInAnyField(t *testing.T) {
 		}
 		done := make(chan error, 1)
 		go func() {
-			_, err := explain(world.New(in))
+			w := world.New(in)
+			s, err := scopeOf(w)
+			if err == nil {
+				explain(w, s)
+			}
 			done <- err
 		}()
 		select {

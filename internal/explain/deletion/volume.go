@@ -3,8 +3,11 @@ package deletion
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/stowage/stowage/internal/explain/input"
 	"github.com/stowage/stowage/internal/explain/lost"
@@ -12,6 +15,7 @@ import (
 	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/explain/world"
 	"github.com/stowage/stowage/internal/rules/binding"
+	"github.com/stowage/stowage/internal/rules/protection"
 	"github.com/stowage/stowage/internal/rules/provisioning"
 )
 
@@ -47,6 +51,16 @@ func Volume(w *world.World, volume *corev1.PersistentVolume) *report.Finding {
 		finding.Message += fmt.Sprintf("; no claim can take it while its claimRef still names the old claim %s/%s by UID",
 			ref.Namespace, ref.Name)
 		return finding.Fix(reuse(w, volume)...)
+	case step.Cause == binding.WaitsForDeleter && abandoned(w, volume) != "":
+		finding.Cause, finding.Message = report.ReclaimFailed,
+			"the volume's claim is gone, and no driver will ever delete it: "+abandoned(w, volume)
+		finding.At.Node = w.HomeOf(volume)
+		return finding.Fix(forget(w, volume), remedy.Inspect(w, volume, "mend that, and the driver deletes the disk and the volume"))
+	case step.Cause == binding.WaitsForDeleter && w.Outage(w.HomeOf(volume)) != "":
+		finding.At.Node = w.HomeOf(volume)
+		finding.Message += fmt.Sprintf(", but its disk lies on node %s, which %s", finding.At.Node, w.Outage(finding.At.Node))
+		return finding.Fix(remedy.InspectNode(w, finding.At.Node, "bring that node back, and its driver deletes the disk"),
+			forget(w, volume))
 	case step.Cause == binding.WaitsForDeleter:
 		trouble := deletionTrouble(w, at)
 		finding.Message += trouble
@@ -99,4 +113,81 @@ func deletionTrouble(w *world.World, at report.Focus) string {
 		return ", which fails: " + event.Message
 	}
 	return ""
+}
+
+func terminatingVolume(w *world.World, at report.Focus) *report.Finding {
+	volume := at.Volume
+	finding := report.New(report.Terminating, volume, at, report.RoleVolume, "the volume is being deleted")
+	if protection.VolumeInUse(volume) && volume.Spec.ClaimRef != nil && slices.Contains(volume.Finalizers, protection.VolumeFinalizer) {
+		// The other finalizers have their turn only after the claim.
+		return heldBy(finding, []string{protection.VolumeFinalizer}, func(int) hold { return boundHold(w, at) })
+	}
+	return heldBy(finding, volume.Finalizers, func(i int) hold {
+		switch finalizer, attachments := volume.Finalizers[i], w.Attachments[volume.Name]; {
+		case finalizer == protection.VolumeFinalizer:
+			return behind(volumeController, "the volume controller to notice that it is not bound", nil, remedy.CheckController(w, volume))
+		case strings.HasPrefix(finalizer, attacherPrefix) && len(attachments) > 0:
+			return behind("the driver's attacher", "node "+attachments[0].Spec.NodeName+" to let it go", lingering(w, attachments[0]))
+		case strings.HasPrefix(finalizer, attacherPrefix):
+			return leftBehind(w, volume, i, "the driver's attacher", "it is attached to no node", input.KindAttachment)
+		case finalizer != provisioning.VolumeFinalizer && finalizer != storagehelpers.PVDeletionInTreeProtectionFinalizer:
+			return foreign(w, volume, i)
+		}
+		const waitsFor, diskStays = "its provisioner to delete the disk", "The disk is not deleted, and the cluster forgets where it is."
+		if reason := abandoned(w, volume); reason != "" {
+			return behind(provisioner, waitsFor+", but "+reason, nil, strip(w, volume, i, "if that is for good", diskStays))
+		}
+		return behind(provisioner, waitsFor+deletionTrouble(w, at), nil,
+			remedy.Inspect(w, volume, "check that the provisioner is running, and read its log"),
+			strip(w, volume, i, "if the provisioner is gone for good", diskStays))
+	})
+}
+
+// boundHold is that of a deleted volume that still has its claim.
+func boundHold(w *world.World, at report.Focus) hold {
+	ref := at.Volume.Spec.ClaimRef
+	waitsFor := fmt.Sprintf("claim %s/%s to be deleted", ref.Namespace, ref.Name)
+	if at.Claim != nil && at.Claim.DeletionTimestamp != nil {
+		return behind(volumeController, waitsFor, Claim(w, at.Claim))
+	}
+	var fixes []report.Fix
+	if at.Volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+		fixes = append(fixes, report.Fix{
+			Description: "if the deletion was a mistake, keep the claim, which goes on working, and make the data safe",
+			Command:     remedy.Retain(w, at.Volume),
+		})
+	}
+	if at.Claim != nil {
+		fixes = append(fixes, remedy.WithDataKept(w, at, remedy.DeleteClaim(w, at.Claim, "delete the claim"))...)
+	}
+	return behind(volumeController, waitsFor, nil,
+		append(fixes, report.Fix{Description: "leave it: the claim goes on working, though the deletion cannot be taken back"})...)
+}
+
+// abandoned says why no driver will ever delete a volume's disk, or gives "".
+func abandoned(w *world.World, volume *corev1.PersistentVolume) string {
+	driver, home := binding.Deleter(volume), w.HomeOf(volume)
+	switch {
+	case w.Gone(home):
+		return "its disk lies on node " + home + ", which no longer exists"
+	case volume.Spec.CSI == nil || w.LastEvent(volume, world.Because("VolumeFailedDelete")) != nil:
+		return ""
+	case !w.Registered[driver] && w.Drivers[driver] == nil && len(w.CSINodes) > 0 && knowsAll(w, input.KindDriver):
+		return "driver " + driver + " is not installed: it has no CSIDriver, and no node has registered it"
+	}
+	return ""
+}
+
+// forget is the fix that removes a Released volume without its driver. Under Retain, nothing puts the finalizer back.
+func forget(w *world.World, volume *corev1.PersistentVolume) report.Fix {
+	ops := []remedy.Op{remedy.Provided(remedy.ClaimUIDPath, volume.Spec.ClaimRef.UID),
+		remedy.Provided(remedy.PhasePath, volume.Status.Phase)}
+	fix := report.Fix{Description: "if that is for good, delete the volume object",
+		Warning: "The disk, if it still exists, stays for you to remove."}
+	if i := slices.Index(volume.Finalizers, provisioning.VolumeFinalizer); i >= 0 {
+		ops = append(ops, without(volume, i)...)
+		fix.Description += ", without the finalizer that only its driver would remove"
+	}
+	fix.Command = remedy.InTurn(remedy.Retain(w, volume, ops...), remedy.Kubectl(w, "delete", volume, "--wait=false"))
+	return fix
 }

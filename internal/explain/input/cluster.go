@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,15 +32,10 @@ const (
 // FromCluster takes in the objects of a cluster. It only lists: a few requests for
 // each kind, however many objects there are.
 func FromCluster(ctx context.Context, config *rest.Config, query Query) (*Objects, error) {
-	config = rest.CopyConfig(config)
-	config.QPS = -1 // listsInFlight is the limit.
-	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	config.NegotiatedSerializer = serializer.NewCodecFactory(kube.Scheme).WithoutConversion()
-	client, err := rest.HTTPClientFor(config)
+	r, err := newReader(config, query)
 	if err != nil {
-		return nil, fmt.Errorf("reach the cluster: %w", err)
+		return nil, err
 	}
-	r := &reader{config: config, client: client, in: New(query)}
 	if err := r.readAll(ctx); err != nil {
 		return nil, err
 	}
@@ -61,14 +60,20 @@ type reader struct {
 func (r *reader) readAll(ctx context.Context) error {
 	in := r.in
 	stages := [][]kind{Kinds[:1], Kinds[1:2], Kinds[2:]}
+	named := fields.OneTermEqualSelector("metadata.name", in.Query.Target.Name).String()
 	if in.Query.Target.Kind == KindVolume {
 		// A volume's claim, not the user's context, says which namespace matters.
-		if err := r.read(ctx, Kinds[2], "", fields.OneTermEqualSelector("metadata.name", in.Query.Target.Name).String()); err != nil {
+		if err := r.read(ctx, Kinds[2], "", named); err != nil {
 			return err
 		}
 		if volume := in.Volumes[in.Query.Target.Name]; volume != nil && volume.Spec.ClaimRef != nil &&
 			volume.Spec.ClaimRef.Namespace != "" {
 			in.Query.Namespace = volume.Spec.ClaimRef.Namespace
+		}
+	}
+	if i := slices.IndexFunc(workloads, func(k kind) bool { return k.Name == in.Query.Target.Kind }); i >= 0 {
+		if err := r.read(ctx, workloads[i], in.Query.Namespace, named); err != nil {
+			return err
 		}
 	}
 	for _, stage := range stages {
@@ -102,9 +107,9 @@ func (r *reader) readEvents(ctx context.Context, events kind, namespace string) 
 	if namespace == "" || namespace == metav1.NamespaceDefault {
 		return nil
 	}
-	// The events of volumes are kept in the default namespace. They only add
+	// The events of volumes and contents are kept in the default namespace. They only add
 	// detail, and users of one namespace rarely may read them.
-	if err := r.list(ctx, events, metav1.NamespaceDefault, "type=Warning,involvedObject.kind="+KindVolume); !apierrors.IsForbidden(err) {
+	if err := r.list(ctx, events, metav1.NamespaceDefault, "type=Warning,involvedObject.namespace="); !apierrors.IsForbidden(err) {
 		return err
 	}
 	return nil
@@ -156,4 +161,41 @@ func (r *reader) list(ctx context.Context, kind kind, namespace, fieldSelector s
 		return fmt.Errorf("list %s: %w", kind.Resource, err)
 	}
 	return nil
+}
+
+func newReader(config *rest.Config, query Query) (*reader, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // listsInFlight is the limit.
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	config.NegotiatedSerializer = serializer.NewCodecFactory(kube.Scheme).WithoutConversion()
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("reach the cluster: %w", err)
+	}
+	return &reader{config: config, client: client, in: New(query)}, nil
+}
+
+// LoadsOf tallies the pods of some nodes, in every namespace. It gives none to a user who may not list them.
+func LoadsOf(ctx context.Context, config *rest.Config, nodes []string) (map[string]*Load, error) {
+	r, err := newReader(config, Query{})
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
+		r.in.Loads[node] = &Load{Requests: corev1.ResourceList{}}
+		err := r.list(ctx, Kinds[0], "", fields.OneTermEqualSelector("spec.nodeName", node).String())
+		if apierrors.IsForbidden(err) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return r.in.Loads, nil
+}
+
+// workloads are read only as a target.
+var workloads = []kind{
+	{KindDeployment, "deployments", appsv1.SchemeGroupVersion, true},
+	{KindDaemonSet, "daemonsets", appsv1.SchemeGroupVersion, true},
+	{KindJob, "jobs", batchv1.SchemeGroupVersion, true},
 }

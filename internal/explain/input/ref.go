@@ -16,6 +16,7 @@ type Query struct {
 	KubectlFlags []string
 }
 
+// Covers reports whether a namespace is to be explained.
 func (q Query) Covers(namespace string) bool { return q.AllNamespaces || namespace == q.Namespace }
 
 // Ref names an object.
@@ -36,6 +37,7 @@ func (r Ref) String() string {
 	return strings.ToLower(r.Kind) + "/" + r.Name
 }
 
+// Compare orders by namespace, kind and name.
 func (r Ref) Compare(other Ref) int {
 	return cmp.Or(cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Kind, other.Kind), cmp.Compare(r.Name, other.Name))
 }
@@ -56,9 +58,20 @@ func ParseTarget(text string) (Ref, error) {
 		ref.Kind = KindSnapshot
 	case "sts", "statefulset", "statefulsets":
 		ref.Kind = KindStatefulSet
+	case "deploy", "deployment", "deployments":
+		ref.Kind = KindDeployment
+	case "ds", "daemonset", "daemonsets":
+		ref.Kind = KindDaemonSet
+	case "job", "jobs":
+		ref.Kind = KindJob
+	case "ns", "namespace", "namespaces":
+		ref.Kind = KindNamespace
+	case "no", "node", "nodes":
+		ref.Kind = KindNode
 	}
 	if ref.Kind == "" || name == "" || strings.Contains(name, "/") {
-		return Ref{}, fmt.Errorf("%q is not pvc/NAME, pv/NAME, pod/NAME, statefulset/NAME or volumesnapshot/NAME", text)
+		return Ref{}, fmt.Errorf("%q is not pvc/NAME, pv/NAME, pod/NAME, or the same for a "+
+			"deployment, statefulset, daemonset, job, volumesnapshot, namespace or node", text)
 	}
 	return ref, nil
 }

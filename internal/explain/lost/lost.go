@@ -13,6 +13,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/binding"
 )
 
+// Claim explains a claim whose volume is gone, or points elsewhere.
 func Claim(w *world.World, claim *corev1.PersistentVolumeClaim, step binding.Step) *report.Finding {
 	finding := w.ClaimFinding(report.Lost, claim, report.RoleVolume, "%s", step.Message)
 	volume := finding.At.Volume

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// NamesIn returns the names of those in one namespace.
 func NamesIn[T metav1.Object](objects map[types.NamespacedName]T, namespace string) (names []string) {
 	for name := range objects {
 		if name.Namespace == namespace {
@@ -19,6 +20,7 @@ func NamesIn[T metav1.Object](objects map[types.NamespacedName]T, namespace stri
 	return names
 }
 
+// Names keeps the order.
 func Names[T metav1.Object](objects []T) (names []string) {
 	for _, object := range objects {
 		names = append(names, object.GetName())
@@ -26,10 +28,12 @@ func Names[T metav1.Object](objects []T) (names []string) {
 	return names
 }
 
+// OldestFirst orders the values of a map by ByAge.
 func OldestFirst[K comparable, T metav1.Object](objects map[K]T) []T {
 	return slices.SortedFunc(maps.Values(objects), ByAge)
 }
 
+// ByAge breaks ties by namespace and name.
 func ByAge[T metav1.Object](a, b T) int {
 	return cmp.Or(
 		a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
@@ -37,6 +41,7 @@ func ByAge[T metav1.Object](a, b T) int {
 		cmp.Compare(a.GetName(), b.GetName()))
 }
 
+// All returns the items to keep, in a new slice.
 func All[T any](all []T, keep func(T) bool) (kept []T) {
 	for _, item := range all {
 		if keep(item) {
@@ -46,9 +51,20 @@ func All[T any](all []T, keep func(T) bool) (kept []T) {
 	return kept
 }
 
+// First returns nil if none matches.
 func First[T any](all []*T, matches func(*T) bool) *T {
 	if i := slices.IndexFunc(all, matches); i >= 0 {
 		return all[i]
 	}
 	return nil
+}
+
+// Distinct returns each item once, in the order of its first place.
+func Distinct[T comparable](all []T) []T {
+	seen := map[T]bool{}
+	return All(all, func(item T) bool {
+		first := !seen[item]
+		seen[item] = true
+		return first
+	})
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/nodes"
 	"github.com/stowage/stowage/internal/explain/pick"
 	"github.com/stowage/stowage/internal/explain/prose"
 	"github.com/stowage/stowage/internal/explain/remedy"
@@ -28,8 +29,8 @@ import (
 )
 
 // Obstacle returns the claim that leaves an unscheduled pod with no node, if one
-// does. It knows the scheduler's volume filters, selectors and taints, and
-// leaves resources and the rest to the scheduler's own verdict.
+// does. It knows the scheduler's volume filters, selectors, taints and limits, and
+// leaves the rest to the scheduler's own verdict.
 func Obstacle(w *world.World, pod *corev1.Pod) *report.Finding {
 	finding, known := w.Obstacles[pod]
 	if !known && w.Sees(input.KindNode) {
@@ -55,21 +56,22 @@ func findObstacle(w *world.World, pod *corev1.Pod) *report.Finding {
 		}
 	}
 	admits := world.Admits(pod)
-	if slices.ContainsFunc(w.NodeList, func(node *corev1.Node) bool {
+	suits := func(node *corev1.Node) bool {
 		return admits(node) && !slices.ContainsFunc(tests, func(test world.NodeTest) bool { return !test(node) })
-	}) {
-		return nil
 	}
-	nodes := pick.All(w.NodeList, admits)
+	if slices.ContainsFunc(w.NodeList, suits) {
+		return overLimit(w, pod, pick.Distinct(claims), suits)
+	}
+	usable := pick.All(w.NodeList, admits)
 	for i, claim := range claims {
-		left := pick.All(nodes, tests[i])
+		left := pick.All(usable, tests[i])
 		switch {
 		case len(left) > 0:
-			nodes = left
+			usable = left
 		case claim.Spec.VolumeName != "" && w.Volumes[claim.Spec.VolumeName].Spec.NodeAffinity != nil:
 			return OutOfReach(w, pod, claim, w.Volumes[claim.Spec.VolumeName])
-		case claim.Spec.VolumeName == "" && len(nodes) > 0:
-			return nowhereToProvision(w, pod, claim, nodes)
+		case claim.Spec.VolumeName == "" && len(usable) > 0:
+			return nowhereToProvision(w, pod, claim, usable)
 		}
 	}
 	return nil
@@ -114,7 +116,7 @@ func room(w *world.World, class *storagev1.StorageClass, node *corev1.Node) *res
 	return room
 }
 
-func nowhereToProvision(w *world.World, pod *corev1.Pod, claim *corev1.PersistentVolumeClaim, nodes []*corev1.Node) *report.Finding {
+func nowhereToProvision(w *world.World, pod *corev1.Pod, claim *corev1.PersistentVolumeClaim, usable []*corev1.Node) *report.Finding {
 	class := w.ClassOf(claim)
 	if world.ProvisionerOf(class) == "" {
 		if len(w.Stock.Fits(claim)) == 0 {
@@ -125,7 +127,7 @@ func nowhereToProvision(w *world.World, pod *corev1.Pod, claim *corev1.Persisten
 			"no volume that fits the claim is on a node that the pod can use: "+finding.Message
 		return finding
 	}
-	allowed := pick.All(nodes, func(node *corev1.Node) bool { return provisioning.Allows(class.AllowedTopologies, node.Labels) })
+	allowed := pick.All(usable, func(node *corev1.Node) bool { return provisioning.Allows(class.AllowedTopologies, node.Labels) })
 	if len(allowed) == 0 {
 		finding := w.ClaimFinding(report.NodeAffinity, claim, report.RoleClass,
 			"the allowedTopologies of class %s leave out every node that pod %s can use", class.Name, pod.Name)
@@ -138,12 +140,16 @@ func nowhereToProvision(w *world.World, pod *corev1.Pod, claim *corev1.Persisten
 	best := slices.MaxFunc(allowed, func(a, b *corev1.Node) int { return amount.Compare(*room(w, class, a), *room(w, class, b)) })
 	room := room(w, class, best)
 	finding := w.ClaimFinding(report.NoCapacity, claim, report.RoleClass,
-		"the claim asks for %s of class %s, and ", claim.Spec.Resources.Requests.Storage(), class.Name)
+		"the claim asks for %s of class %s, and ", prose.Size(claim.Spec.Resources.Requests.Storage()), class.Name)
 	finding.At.Pod = pod
 	if room.IsZero() {
 		finding.Message += fmt.Sprintf("driver %s reports no room on any node that pod %s can use", world.ProvisionerOf(class), pod.Name)
 	} else {
-		finding.Message += fmt.Sprintf("the most that a node of pod %s has room for is %s, on %s", pod.Name, room, best.Name)
+		finding.Message += fmt.Sprintf("the most that a node of pod %s has room for is %s, on %s", pod.Name, prose.Size(room), best.Name)
+		const mebibyte = 1 << 20
+		if bytes := amount.Bytes(*room); prose.Size(room) != room.String() && bytes >= mebibyte {
+			room = resource.NewQuantity(bytes-bytes%mebibyte, resource.BinarySI)
+		}
 		finding.Fix(remedy.ChangeClaim(w, claim, "a request of "+room.String(), remedy.Set(remedy.RequestPath, room)))
 	}
 	return finding.Fix(report.Fix{
@@ -158,6 +164,13 @@ func OutOfReach(w *world.World, pod *corev1.Pod, claim *corev1.PersistentVolumeC
 	finding := report.New(report.NodeAffinity, pod, at, report.RoleNode,
 		"volume %s needs a node with %s", volume.Name, describeAffinity(volume))
 	homes := pick.All(w.NodeList, world.Reaches(volume))
+	if home := w.HomeOf(volume); w.Outage(home) != "" && pod.Spec.NodeName == "" {
+		if len(homes) == 0 {
+			finding.Message += ", and the cluster has none"
+		}
+		finding.Message += fmt.Sprintf(": node %s %s", home, w.Outage(home))
+		return nodes.WaysOut(w, finding, home)
+	}
 	if len(homes) == 0 {
 		finding.Message += ", and the cluster has none"
 		return finding.Fix(report.Fix{

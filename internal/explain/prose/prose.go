@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
+// Sentence gives text a capital and a full stop.
 func Sentence(text string) string {
 	text = strings.TrimSpace(text)
 	if text == "" {
@@ -59,6 +63,7 @@ func distance(a, b string) int {
 	return row[len(b)]
 }
 
+// DidYouMean returns a clause with the closest candidate, or "".
 func DidYouMean(name string, candidates []string) string {
 	if meant := Closest(name, candidates); meant != "" {
 		return "; did you mean " + meant + "?"
@@ -66,22 +71,46 @@ func DidYouMean(name string, candidates []string) string {
 	return ""
 }
 
-// List writes "pod a" or "pods a, b and c", cut short if there are many.
-func List(noun string, names []string) string {
-	const most = 5
-	names = slices.Sorted(slices.Values(names))
-	switch {
-	case len(names) == 1:
-		return noun + " " + names[0]
-	case len(names) > most:
-		names = append(names[:most-1], fmt.Sprintf("%d more", len(names)-most+1))
-	}
-	return noun + "s " + strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
-}
-
+// Count writes "1 pod" or "2 pods".
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// List writes "pod a" or "pods a, b and c".
+func List(noun string, names []string) string {
+	if len(names) != 1 {
+		noun += "s"
+	}
+	return noun + " " + Join(slices.Sorted(slices.Values(names)))
+}
+
+// Join writes "a, b and c", cut short if there are many.
+func Join(names []string) string {
+	const most = 5
+	switch {
+	case len(names) < 2:
+		return strings.Join(names, "")
+	case len(names) > most:
+		names = append(slices.Clone(names[:most-1]), fmt.Sprintf("%d more", len(names)-most+1))
+	}
+	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+}
+
+// Time writes an instant the same way on every machine.
+func Time(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// Since is a clause for a time, or "" for the zero time.
+func Since(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return " (since " + Time(t) + ")"
+}
+
+// Event quotes an event. whose is "the pod's", or the like.
+func Event(whose string, event *corev1.Event) string {
+	return fmt.Sprintf("%s last %s event says: %s", whose, event.Reason, event.Message)
 }

@@ -1,4 +1,4 @@
-// Package quota explains claims that a ResourceQuota keeps from being created.
+// Package quota explains claims that a ResourceQuota, or another refusal, keeps from being created.
 package quota
 
 import (
@@ -68,6 +68,12 @@ func StatefulSet(w *world.World, set *appsv1.StatefulSet) *report.Finding {
 	if event != nil && strings.Contains(event.Message, "quota") && !w.Sees(input.KindQuota) {
 		return report.New(report.QuotaExceeded, set, at, report.RoleClaim, "%s", event.Message).
 			Fix(report.Fix{Description: "ask an administrator to raise the quota"})
+	}
+	if event != nil && !strings.Contains(event.Message, "quota") && strings.Contains(event.Message, at.ClaimName) {
+		return report.New(report.ClaimNotCreated, set, at, report.RoleClaim,
+			"%s", prose.Event("the StatefulSet's", event)).Fix(remedy.Inspect(w, set,
+			"put right what the error names; volumeClaimTemplates cannot be edited, "+
+				"so delete the StatefulSet with --cascade=orphan, which keeps its pods and claims, and create it again"))
 	}
 	return nil
 }

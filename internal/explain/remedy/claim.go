@@ -23,7 +23,7 @@ func ChangeClaim(w *world.World, claim *corev1.PersistentVolumeClaim, change str
 	return respec(w, claim, change, ops, nil)
 }
 
-// CorrectClaim is changeClaim for a mistake, which it also takes out of a StatefulSet's template.
+// CorrectClaim is ChangeClaim for a mistake, which it also takes out of a StatefulSet's template.
 func CorrectClaim(w *world.World, claim *corev1.PersistentVolumeClaim, change string, ops ...Op) report.Fix {
 	place := w.ReplicaOf(claim)
 	if place == nil || place.Template == nil {
@@ -114,6 +114,7 @@ func DeleteClaim(w *world.World, claim *corev1.PersistentVolumeClaim, descriptio
 	return fix
 }
 
+// SetClass writes the old annotation if the claim has it, since that wins over the field.
 func SetClass(claim *corev1.PersistentVolumeClaim, class string) Op {
 	if metav1.HasAnnotation(claim.ObjectMeta, corev1.BetaStorageClassAnnotation) {
 		return Set(annotationPath(corev1.BetaStorageClassAnnotation), class)
@@ -121,10 +122,12 @@ func SetClass(claim *corev1.PersistentVolumeClaim, class string) Op {
 	return Set("/spec/storageClassName", class)
 }
 
+// UseClass is the fix that gives a pending claim another class.
 func UseClass(w *world.World, claim *corev1.PersistentVolumeClaim, class string) report.Fix {
 	return CorrectClaim(w, claim, fmt.Sprintf("storageClassName %q", class), SetClass(claim, class)).Warn(w.FillWarning(claim))
 }
 
+// DropSelector is the fix that lets a pending claim take any volume.
 func DropSelector(w *world.World, claim *corev1.PersistentVolumeClaim) report.Fix {
 	return CorrectClaim(w, claim, "no selector", Remove("/spec/selector")).
 		Warn("The claim can then get a new or empty volume, not the one that it selects.")
@@ -145,6 +148,7 @@ func UsePod(w *world.World, claim *corev1.PersistentVolumeClaim) string {
 	return Command(w, "run", name, "-n", claim.Namespace, "--image=busybox", "--restart=Never", "--overrides", spec)
 }
 
+// LossWarning says what becomes of a volume, which may be nil, once its claim is gone.
 func LossWarning(volume *corev1.PersistentVolume) string {
 	switch {
 	case volume == nil:
@@ -167,6 +171,7 @@ func WithDataKept(w *world.World, at report.Focus, fix report.Fix) (fixes []repo
 	case remaker != "" && (at.Claim.Spec.VolumeName != "" || world.HasSource(at.Claim)):
 		fix = report.Fix{
 			Description: "if the data is meant to go, " + fix.Description,
+			Strips:      fix.Strips,
 			Warning:     prose.Sentence(remaker + " then starts over with a new claim"),
 		}
 	case volume != nil && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain && fix.Command != "":
@@ -174,6 +179,7 @@ func WithDataKept(w *world.World, at report.Focus, fix report.Fix) (fixes []repo
 			Description: "keep the volume's data, then " + fix.Description,
 			Command:     InTurn(Retain(w, volume), fix.Command),
 			Warning:     fix.Warning,
+			Strips:      fix.Strips,
 		})
 	}
 	if at.Claim.Spec.VolumeName != "" {

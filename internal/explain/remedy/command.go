@@ -17,6 +17,7 @@ import (
 	"github.com/stowage/stowage/internal/terminal"
 )
 
+// Command returns a kubectl command.
 func Command(w *world.World, words ...string) string { return commandOf(w, "kubectl", words...) }
 
 // commandOf returns a command line aimed at the cluster. It is the only place where text
@@ -59,8 +60,13 @@ type Op struct {
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
+// Set adds a field, or replaces its value.
 func Set[T any](path string, value T) Op { return Op{"add", path, Encode(value)} }
 
+// Replace is Set for an item of a list, where Set would insert one.
+func Replace[T any](path string, value T) Op { return Op{"replace", path, Encode(value)} }
+
+// Remove takes a field away.
 func Remove(path string) Op { return Op{Op: "remove", Path: path} }
 
 // Provided makes a patch fail if the object has moved on since it was explained.
@@ -90,10 +96,7 @@ func patched[T any](object *T, ops ...Op) (*T, error) {
 	return changed, json.Unmarshal(text, changed)
 }
 
-func annotationPath(name string) string {
-	return "/metadata/annotations/" + strings.ReplaceAll(name, "/", "~1")
-}
-
+// Encode returns the JSON of a string or an API type.
 func Encode[T any](value T) json.RawMessage {
 	text, err := json.Marshal(value)
 	if err != nil {
@@ -102,6 +105,7 @@ func Encode[T any](value T) json.RawMessage {
 	return text
 }
 
+// Patch returns the command that changes an object, or "" for a draft.
 func Patch(w *world.World, object metav1.Object, ops ...Op) string {
 	return PatchWith(w, object, nil, ops)
 }
@@ -146,10 +150,11 @@ func CopyInto(w *world.World, object metav1.Object, ops []Op, verb ...string) st
 	return join(" |\n", changedCopy(w, object, ops), Command(w, append(verb, "-f", "-")...))
 }
 
+// InTurn runs commands until one fails. It is "" if any of them is.
 func InTurn(commands ...string) string { return join(" &&\n", commands...) }
 
-// Regardless lets the steps after a command go on if it fails.
-func Regardless(command string) string { return join(" ", "{", command, "|| true; }") }
+// regardless lets the steps after a command go on if it fails.
+func regardless(command string) string { return join(" ", "{", command, "|| true; }") }
 
 // join gives no command unless it has every part.
 func join(separator string, commands ...string) string {
@@ -158,3 +163,15 @@ func join(separator string, commands ...string) string {
 	}
 	return strings.Join(commands, separator)
 }
+
+// Stowage returns a command of this program that acts on a claim.
+func Stowage(w *world.World, verb string, claim *corev1.PersistentVolumeClaim, args ...string) string {
+	return commandOf(w, "stowage", append([]string{verb, input.RefOf(claim).String(), "-n", claim.Namespace}, args...)...)
+}
+
+var pointer = strings.NewReplacer("~", "~0", "/", "~1")
+
+func annotationPath(name string) string { return "/metadata/annotations/" + pointer.Replace(name) }
+
+// ParameterPath is that of a class's parameter.
+func ParameterPath(name string) string { return "/parameters/" + pointer.Replace(name) }

@@ -31,3 +31,13 @@ func StartDriver(w *world.World, driver, node string) report.Fix {
 	return InspectNode(w, node, fmt.Sprintf("run the node plugin of %s on %s; "+
 		"if its pod is not among the node's, check its DaemonSet's tolerations and node selector", driver, node))
 }
+
+// Repair returns the fixes for a filesystem that its driver cannot mend.
+func Repair() []report.Fix {
+	return []report.Fix{{
+		Description: "stop the pods, take a snapshot or a copy of the disk, and run e2fsck or xfs_repair on it while it is unmounted",
+		Warning:     "A repair can drop damaged files. Never format the disk.",
+	}, {
+		Description: "restore a snapshot or a backup to a new claim",
+	}}
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/stowage/stowage/internal/rules/inspect"
 )
 
+// VolumePath is that of a volume in a pod's spec.
 func VolumePath(pod *corev1.Pod, source *corev1.Volume) string {
 	return fmt.Sprintf("/spec/volumes/%d", slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == source.Name }))
 }
@@ -63,8 +64,8 @@ func recreatePod(w *world.World, pod *corev1.Pod, change string, ops []Op) repor
 		return fix
 	}
 	// The pod has nothing to stop, but replace would wait for its node to say so, and the node may be down.
-	fix.Command = WithSaved(save(w, pod, SavedWorkload, append([]Op{Provided(PhasePath, corev1.PodPending)}, ops...)...),
-		Kubectl(w, "delete", pod, "--force", TimeoutFor(nil)), CreateSaved(w, SavedWorkload))
+	fix.Command = withSaved(save(w, pod, savedWorkload, append([]Op{Provided(PhasePath, corev1.PodPending)}, ops...)...),
+		Kubectl(w, "delete", pod, "--force", TimeoutFor(nil)), createSaved(w, savedWorkload))
 	return fix.Warn(SavedWarning)
 }
 
@@ -102,14 +103,6 @@ func dropOrders(value any) {
 	}
 }
 
-func DeletePods(w *world.World, pods []*corev1.Pod, flags ...string) string {
-	var others []string
-	for _, pod := range pods[1:] {
-		others = append(others, input.RefOf(pod).String())
-	}
-	return Kubectl(w, "delete", pods[0], append(others, flags...)...)
-}
-
 // StopPods does not wait, since a pod's node may be down and its successor may have its name.
 func StopPods(w *world.World, pods []*corev1.Pod) report.Fix {
 	fix := report.Fix{Description: "delete " + prose.List("pod", pick.Names(pods)), Command: DeletePods(w, pods, "--wait=false")}
@@ -128,6 +121,7 @@ func StopPods(w *world.World, pods []*corev1.Pod) report.Fix {
 	return fix
 }
 
+// StopWarning goes with a fix that stops pods.
 func StopWarning(pods []*corev1.Pod) string {
 	warning := "This stops " + prose.List("pod", pick.Names(pods)) + "."
 	for _, pod := range pods {
@@ -202,4 +196,17 @@ func stopRollout(w *world.World, namespace string, deployment input.Ref) report.
 		Command:     Command(w, "patch", deployment.String(), "-n", namespace, "--type=json", "-p", recreate),
 		Warning:     "The Deployment is then down for a moment at each update, starting now.",
 	}
+}
+
+// DeletePods returns the command that deletes pods of one namespace.
+func DeletePods(w *world.World, pods []*corev1.Pod, flags ...string) string {
+	return onPods(w, "delete", pods, flags...)
+}
+
+func onPods(w *world.World, verb string, pods []*corev1.Pod, flags ...string) string {
+	var others []string
+	for _, pod := range pods[1:] {
+		others = append(others, input.RefOf(pod).String())
+	}
+	return Kubectl(w, verb, pods[0], append(others, flags...)...)
 }

@@ -55,6 +55,7 @@ func ClaimAgain(w *world.World, name input.Key, volume *corev1.PersistentVolume)
 	return fix
 }
 
+// Retain returns the command that lets a disk outlive its claim, after some other operations.
 func Retain(w *world.World, volume *corev1.PersistentVolume, tests ...Op) string {
 	return Patch(w, volume, append(tests, Set(policyPath, corev1.PersistentVolumeReclaimRetain))...)
 }
@@ -108,6 +109,7 @@ func TakeVolume(w *world.World, claim *corev1.PersistentVolumeClaim, near world.
 	return append(fixes, both.Warn(reserve.Warning))
 }
 
+// AdaptAll returns the changes that make a claim suit a volume.
 func AdaptAll(claim *corev1.PersistentVolumeClaim, near world.NearMiss) (description string, ops []Op) {
 	var changes []string
 	for _, lack := range near.Lacks {

@@ -50,6 +50,20 @@ const (
 	NotAttached            Cause = "NotAttached"
 	MountFailed            Cause = "MountFailed"
 	QuotaExceeded          Cause = "QuotaExceeded"
+	WaitsForPopulator      Cause = "WaitsForPopulator"
+	DoubtfulSize           Cause = "DoubtfulSize"
+	ClaimNotCreated        Cause = "ClaimNotCreated"
+	NodeLimit              Cause = "NodeLimit"
+	NodeDown               Cause = "NodeDown"
+	SameVolumeTwice        Cause = "SameVolumeTwice"
+	ChangingOwnership      Cause = "ChangingOwnership"
+	PodNotStarting         Cause = "PodNotStarting"
+	PermissionDenied       Cause = "PermissionDenied"
+	UnmountHeld            Cause = "UnmountHeld"
+	VolumeFull             Cause = "VolumeFull"
+	OutOfInodes            Cause = "OutOfInodes"
+	VolumeUnhealthy        Cause = "VolumeUnhealthy"
+	AutoGrowStopped        Cause = "AutoGrowStopped"
 )
 
 var Titles = map[Cause]string{
@@ -98,4 +112,18 @@ var Titles = map[Cause]string{
 	NotAttached:            "The volume is not attached",
 	MountFailed:            "The node cannot mount the volume",
 	QuotaExceeded:          "A quota stops the StatefulSet's claims",
+	WaitsForPopulator:      "Waiting for a populator to fill the claim",
+	DoubtfulSize:           "A size has a doubtful unit",
+	ClaimNotCreated:        "The StatefulSet's claims are refused",
+	NodeLimit:              "A limit keeps the pod off the node of its volume",
+	NodeDown:               "The node is down or gone",
+	SameVolumeTwice:        "The pod has one volume under two names",
+	ChangingOwnership:      "The node is changing the files' owners",
+	PodNotStarting:         "The node has not started the pod",
+	PermissionDenied:       "The container may not use the volume",
+	UnmountHeld:            "The node cannot unmount the volume",
+	VolumeFull:             "The volume is full",
+	OutOfInodes:            "The volume is out of inodes",
+	VolumeUnhealthy:        "The volume or its filesystem is failing",
+	AutoGrowStopped:        "The volume cannot grow by itself",
 }

@@ -17,15 +17,19 @@ type Focus struct {
 	Claim     *corev1.PersistentVolumeClaim
 	Volume    *corev1.PersistentVolume
 	Broken    Role
-	// Extra is a StatefulSet or a snapshot, which is then the broken link.
+	// Node is set where that is not the pod's.
+	Node string
+	// Extra is a link that chains usually lack, and is then the broken one.
 	Extra *Link
 }
 
+// New returns a finding with no fixes yet.
 func New(cause Cause, object metav1.Object, at Focus, broken Role, format string, args ...any) *Finding {
 	at.Broken = broken
 	return &Finding{Cause: cause, Object: input.RefOf(object), Message: fmt.Sprintf(format, args...), Fixes: []Fix{}, At: at}
 }
 
+// Fix adds alternatives.
 func (f *Finding) Fix(fixes ...Fix) *Finding {
 	f.Fixes = append(f.Fixes, fixes...)
 	return f

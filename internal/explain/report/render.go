@@ -26,6 +26,8 @@ const (
 	drawnByName = 20
 )
 
+const drawnGaps = 8
+
 type color string
 
 const (
@@ -58,6 +60,7 @@ func (r *Report) Render(w io.Writer, style Style) error {
 		p.chain(chain)
 	}
 	p.unseen(r.Unseen)
+	p.unchecked(r.Unchecked)
 	p.verdict(r)
 	_, err := io.WriteString(w, p.String())
 	return err
@@ -196,6 +199,19 @@ func (p *page) unseen(all []Unseen) {
 	}
 }
 
+func (p *page) unchecked(all []Unchecked) {
+	for _, gap := range all[:min(len(all), drawnGaps)] {
+		var names []string
+		for _, object := range gap.Objects {
+			names = append(names, object.String())
+		}
+		p.prose("", yellow, "Not checked: ", plain, fmt.Sprintf("%s %s: %s.", gap.Check, prose.Join(names), gap.Reason))
+	}
+	if len(all) > drawnGaps {
+		p.prose("", yellow, "Not checked: ", plain, fmt.Sprintf("%d more; -o json has them all.", len(all)-drawnGaps))
+	}
+}
+
 func (p *page) verdict(r *Report) {
 	checked := ""
 	if !r.Targeted {
@@ -206,6 +222,8 @@ func (p *page) verdict(r *Report) {
 		checked += " in namespace " + r.Namespace
 	}
 	switch {
+	case len(r.Findings) == 0 && len(r.Unseen)+len(r.Unchecked) > 0:
+		p.line(p.paint(yellow, "? No storage is stuck"+checked+", as far as could be checked."))
 	case len(r.Findings) == 0:
 		p.line(p.paint(green, "✓ No storage is stuck"+checked+"."))
 	case !r.Targeted:

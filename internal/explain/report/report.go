@@ -12,6 +12,8 @@ type Report struct {
 	// Healthy holds the target's chains that have no finding.
 	Healthy []Chain  `json:"healthy,omitempty"`
 	Unseen  []Unseen `json:"unseen"`
+	// Unchecked is what the absence of a finding says nothing about.
+	Unchecked []Unchecked `json:"unchecked,omitempty"`
 	// Checked counts the objects looked at when there is no target.
 	Checked Counts `json:"checked,omitzero"`
 
@@ -31,6 +33,14 @@ type Counts struct {
 type Unseen struct {
 	Resource string `json:"resource"`
 	Reason   string `json:"reason"`
+}
+
+// Unchecked is a check that could not be made of some objects.
+type Unchecked struct {
+	// Check ends in "of" or "for", so that the objects can follow.
+	Check   string      `json:"check"`
+	Reason  string      `json:"reason"`
+	Objects []input.Ref `json:"objects"`
 }
 
 // Finding is one stuck object.
@@ -64,8 +74,10 @@ type Link struct {
 // Role is a place in a Chain.
 type Role string
 
-// A StatefulSet or a snapshot appears only where it is the broken link.
+// A namespace, a StatefulSet, a snapshot or a source appears only where it is the broken link.
 const (
+	RoleNamespace   Role = "namespace"
+	RoleSource      Role = "source"
 	RoleStatefulSet Role = "statefulset"
 	RolePod         Role = "pod"
 	RoleClaim       Role = "claim"
@@ -91,8 +103,11 @@ type Fix struct {
 	Command     string `json:"command,omitempty"`
 	// Warning says how the fix could lose or expose data, or stop a workload.
 	Warning string `json:"warning,omitempty"`
+	// Strips marks a fix that removes a finalizer, which comes after all others.
+	Strips bool `json:"-"`
 }
 
+// Add passes over nil.
 func (r *Report) Add(findings ...*Finding) {
 	for _, finding := range findings {
 		if finding != nil {

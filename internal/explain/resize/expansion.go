@@ -4,22 +4,20 @@ package resize
 import (
 	"cmp"
 	"fmt"
-	"slices"
+	"regexp"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/stowage/stowage/internal/explain/input"
-	"github.com/stowage/stowage/internal/explain/pick"
-	"github.com/stowage/stowage/internal/explain/prose"
 	"github.com/stowage/stowage/internal/explain/remedy"
 	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/explain/world"
 	"github.com/stowage/stowage/internal/rules/conditions"
 	"github.com/stowage/stowage/internal/rules/expansion"
 	"github.com/stowage/stowage/internal/rules/inspect"
+	"github.com/stowage/stowage/internal/rules/protection"
 )
 
 // Claim explains a bound claim that has not got the size or attributes it asks for.
@@ -36,7 +34,8 @@ func expanding(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Find
 		return nil
 	}
 	volume := w.Volumes[claim.Spec.VolumeName]
-	pods := pick.All(w.ActiveUsers(claim), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+	pods := w.Mounters(claim)
+	failure := nodeError(w, claim, pods)
 	// With no time given, a refusal never grows old enough to be tried again.
 	facts := expansion.Facts{MustBeUnused: expansion.WasBusy(claim) && len(pods) > 0}
 	plan := expansion.Decide(claim, cmp.Or(volume, standIn(claim)), facts)
@@ -55,6 +54,8 @@ func expanding(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Find
 			Command: remedy.Patch(w, claim, remedy.Provided(remedy.RequestPath, request.String()),
 				remedy.Set(remedy.RequestPath, &least)),
 		})
+	case plan.Step == expansion.Infeasible && len(pods) > 0 && onlyUnmounted.MatchString(failure):
+		return onNode(w, finding, failure)
 	case plan.Step == expansion.Infeasible:
 		finding.Cause, finding.At.Broken = report.ExpansionInfeasible, report.RoleNode
 		return finding.Fix(report.Fix{
@@ -68,15 +69,7 @@ func expanding(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Find
 		return finding.Fix(report.Fix{Description: "start the workload, or mount the claim once with a throwaway pod",
 			Command: remedy.UsePod(w, claim)})
 	case plan.Step == expansion.WaitForNode:
-		finding.Cause, finding.At.Broken = report.ExpansionWaitsForNode, report.RoleNode
-		finding.Message += conditionClause(claim, corev1.PersistentVolumeClaimNodeResizeError)
-		finding.Fix(report.Fix{Description: "wait for the node's next pass"})
-		if w.IsEphemeral(claim) {
-			return finding // A new pod would get a new volume.
-		}
-		restart := remedy.StopPods(w, pods)
-		restart.Description += " and start again; some filesystems grow only when they are mounted afresh"
-		return finding.Fix(restart)
+		return onNode(w, finding, failure)
 	case state == "" && conditions.Find(claim, corev1.PersistentVolumeClaimResizing) == nil &&
 		w.LastEvent(claim, world.Because("VolumeResizeFailed")) == nil:
 		return noResizer(w, finding)
@@ -87,46 +80,6 @@ func expanding(w *world.World, claim *corev1.PersistentVolumeClaim) *report.Find
 		finding.Message += "; the last error is: " + event.Message
 	}
 	return finding.Fix(remedy.Inspect(w, claim, "the resizer tries again by itself; if this lasts, read its log"))
-}
-
-// growUnused is the fix that keeps a claim's pods away until its volume has grown.
-func growUnused(w *world.World, claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) report.Fix {
-	workload := world.WorkloadOf(pods[0])
-	mixed := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return world.WorkloadOf(pod) != workload })
-	fix := report.Fix{
-		Description: fmt.Sprintf("stop %s until the volume has grown", prose.List("pod", pick.Names(pods))),
-		Warning:     remedy.StopWarning(pods),
-	}
-	// Pods return whether or not the volume has grown.
-	grown := remedy.Regardless(remedy.Command(w, "wait", "pv/"+claim.Spec.VolumeName, remedy.TimeoutFor(pods),
-		"--for=jsonpath={.spec.capacity.storage}="+claim.Spec.Resources.Requests.Storage().String()))
-	named := metav1.ObjectMeta{Namespace: claim.Namespace, Name: workload.Name}
-	var owner metav1.Object
-	switch {
-	case w.IsEphemeral(claim):
-		return report.Fix{
-			Description: "ask for the size in the pod's template; an ephemeral volume goes with its pod, so this one cannot grow",
-		}
-	case mixed, w.OperatorOver(pods[0]) != "":
-		return fix
-	case workload == input.Ref{}:
-		return remedy.StopPods(w, pods)
-	case workload.Kind == input.KindDeployment:
-		deployment := &appsv1.Deployment{ObjectMeta: named}
-		fix.Command = remedy.InTurn("replicas=$("+remedy.Kubectl(w, "get", deployment, "-o", "jsonpath={.spec.replicas}")+")",
-			remedy.Kubectl(w, "scale", deployment, "--replicas=0"), grown, remedy.Kubectl(w, "scale", deployment)+` --replicas="$replicas"`)
-		return fix
-	case workload.Kind == input.KindStatefulSet:
-		owner = &appsv1.StatefulSet{ObjectMeta: named}
-	case workload.Kind == input.KindDaemonSet:
-		owner = &appsv1.DaemonSet{ObjectMeta: named}
-	default:
-		return fix
-	}
-	stop := remedy.DeletePods(w, pods, "--ignore-not-found", "--wait=false")
-	fix.Command = remedy.WithSaved(remedy.SetAside(w, owner), stop, grown, remedy.CreateSaved(w, remedy.SavedWorkload))
-	fix.Warning += " " + remedy.AsideWarning(owner)
-	return fix
 }
 
 // standIn is what a claim's status tells of a volume that cannot be read.
@@ -169,4 +122,53 @@ func conditionClause(claim *corev1.PersistentVolumeClaim, kind corev1.Persistent
 		return "; the last error is: " + failure.Message
 	}
 	return ""
+}
+
+// growUnused is the fix that keeps a claim's pods away until its volume has grown.
+func growUnused(w *world.World, claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) report.Fix {
+	if w.IsEphemeral(claim) {
+		return report.Fix{
+			Description: "ask for the size in the pod's template; an ephemeral volume goes with its pod, so this one cannot grow",
+		}
+	}
+	return remedy.StopUntil(w, pods, "the volume has grown", remedy.Command(w, "wait", "pv/"+claim.Spec.VolumeName,
+		remedy.TimeoutFor(pods), "--for=jsonpath={.spec.capacity.storage}="+claim.Spec.Resources.Requests.Storage().String()))
+}
+
+// onlyUnmounted matches the errors of a filesystem that cannot grow while it is mounted: those of Stowage's driver, of resize2fs,
+// and the code that CSI has for it.
+var onlyUnmounted = regexp.MustCompile(
+	`(?i)while it is mounted|permission denied to resize|not support on-?line resiz|FailedPrecondition|failed with precondition`)
+
+// nodeError returns the last error of the node that is to grow a claim's filesystem, or "".
+func nodeError(w *world.World, claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) string {
+	if failure := conditions.Find(claim, corev1.PersistentVolumeClaimNodeResizeError); failure != nil {
+		return failure.Message
+	}
+	failed := world.Because("FileSystemResizeFailed", "VolumeResizeFailed")
+	for _, pod := range pods {
+		event := w.LastEvent(pod, func(e *corev1.Event) bool {
+			return failed(e) && (len(protection.ClaimsOf(pod)) == 1 || w.Quoted(pod, e.Message) == claim)
+		})
+		if event != nil {
+			return event.Message
+		}
+	}
+	return ptr.Deref(w.LastEvent(claim, world.Because("FileSystemResizeFailed")), corev1.Event{}).Message
+}
+
+// onNode explains a disk that has grown under a filesystem that has not.
+func onNode(w *world.World, finding *report.Finding, failure string) *report.Finding {
+	claim := finding.At.Claim
+	finding.Cause, finding.At.Broken = report.ExpansionWaitsForNode, report.RoleNode
+	switch {
+	case onlyUnmounted.MatchString(failure):
+		finding.Message = "the disk has grown, and its filesystem cannot while it is mounted, so waiting does not help: " + failure
+	case failure != "":
+		finding.Message += "; the last error is: " + failure
+		finding.Fix(remedy.Inspect(w, claim, "put right what the error names; the node tries again by itself"))
+	default:
+		finding.Fix(report.Fix{Description: "wait for the node's next pass"})
+	}
+	return finding.Fix(remedy.Remount(w, claim, "some filesystems grow only when they are mounted afresh"))
 }

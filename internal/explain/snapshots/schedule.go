@@ -19,6 +19,7 @@ import (
 // scheduleGrace is how late a run may be before the controller is taken to be absent.
 const scheduleGrace = 2 * time.Minute
 
+// Schedule returns nil for a schedule that works, or is suspended.
 func Schedule(w *world.World, s *api.SnapshotSchedule) *report.Finding {
 	claims := slices.Collect(maps.Values(w.Claims))
 	claims = pick.All(claims, func(c *corev1.PersistentVolumeClaim) bool { return c.Namespace == s.Namespace })

@@ -15,21 +15,24 @@ import (
 	"github.com/stowage/stowage/internal/rules/snapshot"
 )
 
-func Snapshot(w *world.World, snap *snapshotv1.VolumeSnapshot) *report.Finding {
-	if snapshot.Ready(snap) && snap.DeletionTimestamp == nil {
-		return nil
-	}
+// Plan returns the snapshot controller's next step, and the chain through the snapshot.
+func Plan(w *world.World, snap *snapshotv1.VolumeSnapshot) (snapshot.Plan, report.Focus) {
 	source := ptr.Deref(snap.Spec.Source.PersistentVolumeClaimName, "")
 	at := w.Around(w.Claim(snap.Namespace, source))
 	at.ClaimName, at.Extra = source, &report.Link{Role: report.RoleSnapshot, Name: snap.Name, State: "not ready"}
-	plan := snapshot.Decide(snapshot.Observed{
+	return snapshot.Decide(snapshot.Observed{
 		Snapshot: snap, Content: w.Contents[snapshot.ContentName(snap)], Claim: at.Claim, Volume: at.Volume, Classes: w.SnapshotClasses,
 		Restoring: w.Filling[provisioning.Source{Kind: provisioning.FromSnapshot, Namespace: snap.Namespace, Name: snap.Name}],
-	})
-	finding := report.New(report.SnapshotNotReady, snap, at, report.RoleSnapshot, "%s", plan.Reason)
-	if snap.DeletionTimestamp != nil {
-		finding.Cause, at.Extra.State = report.Terminating, "Terminating"
+	}), at
+}
+
+// Snapshot returns nil for a snapshot that is ready, or being deleted.
+func Snapshot(w *world.World, snap *snapshotv1.VolumeSnapshot) *report.Finding {
+	if snapshot.Ready(snap) || snap.DeletionTimestamp != nil {
+		return nil
 	}
+	plan, at := Plan(w, snap)
+	finding := report.New(report.SnapshotNotReady, snap, at, report.RoleSnapshot, "%s", plan.Reason)
 	failure := ptr.Deref(ptr.Deref(snap.Status, snapshotv1.VolumeSnapshotStatus{}).Error, snapshotv1.VolumeSnapshotError{})
 
 	switch trusted := seesWhatDecides(w, plan); {
@@ -37,8 +40,7 @@ func Snapshot(w *world.World, snap *snapshotv1.VolumeSnapshot) *report.Finding {
 		return finding.Fix(snapshotFixes(w, snap, plan, at)...)
 	case input.Draft(snap):
 		return nil
-	case plan.Step == snapshot.WaitForRestore:
-		return finding.Fix(report.Fix{Description: "let that claim be provisioned, or delete it"})
+
 	case plan.Step == snapshot.WaitForDriver:
 		return finding.Fix(remedy.Inspect(w, snap, "if this lasts, read the log of the driver's snapshotter"))
 	case trusted:

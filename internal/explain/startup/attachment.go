@@ -6,7 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/stowage/stowage/internal/explain/deletion"
 	"github.com/stowage/stowage/internal/explain/input"
+	"github.com/stowage/stowage/internal/explain/nodes"
 	"github.com/stowage/stowage/internal/explain/pick"
 	"github.com/stowage/stowage/internal/explain/prose"
 	"github.com/stowage/stowage/internal/explain/remedy"
@@ -88,22 +90,16 @@ func readAttachment(w *world.World, a *storagev1.VolumeAttachment) report.Fix {
 func attachedElsewhere(w *world.World, finding *report.Finding, other *storagev1.VolumeAttachment) *report.Finding {
 	pod, name := finding.At.Pod, other.Spec.NodeName
 	users := pick.All(w.ActiveUsers(finding.At.Claim), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == name })
-	switch node := w.Nodes[name]; {
-	case other.Status.DetachError != nil:
-		finding.Message += "; detaching it fails: " + other.Status.DetachError.Message
-		return finding.Fix(readAttachment(w, other))
+	switch node, stuck := w.Nodes[name], deletion.Attachment(w, other); {
+	case stuck != nil:
+		finding.Message += "; " + stuck.Message
+		return finding.Fix(stuck.Fixes...)
 	case node != nil && !attachment.Healthy(node) && !attachment.OutOfService(node):
 		finding.Message += "; that node is not Ready, so it cannot confirm that the volume is unmounted"
-		fix := report.Fix{
-			Description: "if " + name + " is powered off, say so; its pods are then deleted and its volumes detached",
-			Warning: "If the node is still running, two nodes can write to the disk and corrupt it. " +
-				"Remove the taint when the node has been repaired.",
-		}
-		if !input.Draft(node) {
-			fix.Command = remedy.Command(w, "taint", "nodes", "--overwrite",
-				"--", name, corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute")
-		}
-		return finding.Fix(report.Fix{Description: "bring " + name + " back, so that it can let the volume go"}, fix)
+		return finding.Fix(nodes.Release(w, node)...)
+	case w.Gone(name):
+		finding.Message += "; that node no longer exists, and the controller detaches by force 6 minutes after its last pod has gone"
+		return finding.Fix(remedy.CheckController(w, other))
 	case len(users) > 0:
 		finding.Message += ", for " + prose.List("pod", pick.Names(users))
 		return finding.Fix(remedy.MoveBarePod(w, pod, name, "beside the volume")...).Fix(remedy.MakeWay(w, pod, users)...)

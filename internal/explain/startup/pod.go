@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,10 +22,10 @@ import (
 )
 
 // Pod returns what is wrong between a pod and its volumes. What is wrong with
-// a claim itself is that claim's finding, which names the pods that wait.
+// a claim itself is that claim's finding, which names the pods that wait. Some findings may be nil.
 func Pod(w *world.World, pod *corev1.Pod) (findings []*report.Finding) {
 	if !world.Starting(pod) {
-		return nil
+		return []*report.Finding{started(w, pod)}
 	}
 	uses := podvolumes.Uses(pod)
 	claimsReady := true
@@ -48,10 +47,11 @@ func Pod(w *world.World, pod *corev1.Pod) (findings []*report.Finding) {
 			findings = append(findings, finding)
 		}
 	}
+	if finding := twice(w, pod, uses); finding != nil {
+		findings = append(findings, finding)
+	}
 	if len(findings) == 0 && claimsReady {
-		if finding := hearsay(w, pod); finding != nil {
-			return []*report.Finding{finding}
-		}
+		return []*report.Finding{hearsay(w, pod)}
 	}
 	return findings
 }
@@ -189,35 +189,4 @@ func exclusive(w *world.World, at report.Focus) *report.Finding {
 	}
 	return report.New(report.ReadWriteOncePodInUse, at.Pod, at, report.RoleClaim, "the pod cannot use claim %s: %v", at.ClaimName, err).
 		Fix(remedy.MakeWay(w, at.Pod, []*corev1.Pod{holder})...).Fix(report.Fix{Description: "give each pod a claim of its own"})
-}
-
-// hearsay passes on what the scheduler or the node says of a pod's volumes, when
-// the objects show nothing wrong.
-func hearsay(w *world.World, pod *corev1.Pod) *report.Finding {
-	at := report.Focus{Pod: pod}
-	verdict := world.SchedulerVerdict(pod)
-	if pod.Spec.NodeName == "" && strings.Contains(strings.ToLower(verdict), "volume") {
-		return report.New(report.WaitsForScheduler, pod, at, report.RolePod, "the scheduler says: %s", verdict).
-			Fix(report.Fix{Description: "clear what the scheduler names; it tries again by itself",
-				Command: remedy.Kubectl(w, "describe", pod)})
-	}
-	event := w.LastEvent(pod, world.Because("FailedMount", "FailedMapVolume"))
-	cause, broken := report.MountFailed, report.RoleNode
-	if !w.Sees(input.KindAttachment) && event == nil {
-		event, cause, broken = w.LastEvent(pod, world.Because("FailedAttachVolume")), report.NotAttached, report.RoleAttachment
-	}
-	if event == nil {
-		return nil
-	}
-	for i := range pod.Spec.Volumes {
-		claim := w.Claim(pod.Namespace, podvolumes.ClaimName(pod, &pod.Spec.Volumes[i]))
-		quotes := func(name string) bool { return strings.Contains(event.Message, `"`+name+`"`) }
-		if claim != nil && (quotes(claim.Spec.VolumeName) || quotes(pod.Spec.Volumes[i].Name)) {
-			at = w.Around(claim)
-			at.Pod = pod
-		}
-	}
-	return report.New(cause, pod, at, broken, "the pod's last %s event says: %s", event.Reason, event.Message).
-		Fix(report.Fix{Description: "put right what the error names; the node tries again by itself",
-			Command: remedy.Kubectl(w, "describe", pod)})
 }

@@ -76,7 +76,7 @@ func refusedLater(w *world.World, claim *corev1.PersistentVolumeClaim, class *st
 		storagehelpers.AnnSelectedNode:       "any",
 		storagehelpers.AnnStorageProvisioner: world.ProvisionerOf(class),
 	}
-	return cmp.Or(refused(w, claim, handed, class), badParameters(w, claim, class))
+	return cmp.Or(populated(w, claim), refused(w, claim, handed, class), badParameters(w, claim, class))
 }
 
 func bypassed(w *world.World, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pod *corev1.Pod) *report.Finding {

@@ -27,7 +27,7 @@ import (
 func waitsForProvisioner(w *world.World, claim *corev1.PersistentVolumeClaim, step binding.Step) *report.Finding {
 	class := w.Classes[storagehelpers.GetPersistentVolumeClaimClass(step.Claim)]
 	provisioner := world.ProvisionerOf(class)
-	if finding := cmp.Or(refused(w, claim, step.Claim, class), provisionerFailed(w, claim, class)); finding != nil {
+	if finding := cmp.Or(populated(w, claim), refused(w, claim, step.Claim, class), provisionerFailed(w, claim, class)); finding != nil {
 		return finding
 	}
 	if finding := badParameters(w, claim, class); finding != nil || input.Draft(claim) {
@@ -94,10 +94,6 @@ func refused(w *world.World, claim, handed *corev1.PersistentVolumeClaim, class 
 		}
 		return finding.Fix(remedy.DropSelector(w, claim))
 	}
-	if step == provisioning.Leave && source.Kind == provisioning.FromPopulator && !input.Draft(claim) {
-		return w.ClaimFinding(report.WaitsForProvisioner, claim, report.RoleVolume, "%s", reason).
-			Fix(remedy.Inspect(w, claim, "if this lasts, check that the populator for that kind is running"))
-	}
 	switch source.Kind {
 	case provisioning.FromSnapshot:
 		return unusableSnapshot(w, claim, source, provisioner.Driver)
@@ -116,6 +112,9 @@ func provisionerFailed(w *world.World, claim *corev1.PersistentVolumeClaim, clas
 		return nil
 	}
 	provisioner := world.ProvisionerOf(class)
+	if finding := misfit(w, claim, class, event.Message); finding != nil {
+		return finding
+	}
 	finding := w.ClaimFinding(report.ProvisioningFailed, claim, report.RoleVolume, "provisioner %s reports: %s", provisioner, event.Message)
 	if strings.Contains(event.Message, "ResourceExhausted") || strings.Contains(event.Message, "has no room") {
 		finding.Cause = report.NoCapacity
@@ -123,8 +122,8 @@ func provisionerFailed(w *world.World, claim *corev1.PersistentVolumeClaim, clas
 			"or create the claim again with a smaller request"})
 	} else {
 		finding.Fix(report.Fix{
-			Description: "put right what the error names, often a parameter or a secret of the class; " +
-				"the provisioner tries again by itself",
+			Description: "put right what the error names, and the provisioner tries again by itself; " +
+				"if it is a parameter of the class, that cannot be edited, so delete the class and create it again",
 			Command: remedy.Kubectl(w, "get", class, "-o", "yaml"),
 		})
 	}
@@ -136,6 +135,9 @@ func provisionerFailed(w *world.World, claim *corev1.PersistentVolumeClaim, clas
 }
 
 func badParameters(w *world.World, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) *report.Finding {
+	if finding := misfit(w, claim, class, ""); finding != nil {
+		return finding
+	}
 	translated, _, err := migration.Plugins{}.Class(class)
 	if err == nil {
 		_, err = provisioning.NewOrder(world.ProvisionerOf(class), claim, translated, provisioning.Settings{})

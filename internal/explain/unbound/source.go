@@ -31,7 +31,7 @@ func unusableSnapshot(w *world.World, claim *corev1.PersistentVolumeClaim, sourc
 		}
 		return missingSource(w, finding, source, func() []string { return pick.NamesIn(w.Snapshots, source.Namespace) })
 	}
-	if own := snapshots.Snapshot(w, snap); own != nil && own.Cause == report.SnapshotNotReady {
+	if own := snapshots.Snapshot(w, snap); own != nil {
 		finding.Cause, finding.At.Extra = report.SnapshotNotReady, own.At.Extra
 		finding.Message = fmt.Sprintf("the claim is to be restored from snapshot %s, which is not ready: %s", snap.Name, own.Message)
 		return finding.Fix(own.Fixes...)

@@ -12,20 +12,24 @@ import (
 	"github.com/stowage/stowage/internal/rules/migration"
 )
 
+// DriverOf returns the CSI driver of a volume, also of a migrated one, or "".
 func DriverOf(volume *corev1.PersistentVolume) string {
 	driver, _ := migration.Plugins{}.VolumeDriver(volume)
 	return driver
 }
 
+// Attaches is true unless a CSIDriver says otherwise.
 func (w *World) Attaches(driver string) bool {
 	object := w.Drivers[driver]
 	return object == nil || ptr.Deref(object.Spec.AttachRequired, true)
 }
 
+// ClassOf returns the class that the binder gives a claim, or nil.
 func (w *World) ClassOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
 	return w.Classes[storagehelpers.GetPersistentVolumeClaimClass(w.Steps[binding.KeyOf(claim)].Claim)]
 }
 
+// HasDriver reports whether a node has registered a driver.
 func (w *World) HasDriver(node, driver string) bool {
 	csiNode := w.CSINodes[node]
 	return csiNode != nil && slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driver })

@@ -13,22 +13,30 @@ import (
 
 // LastEvent returns the newest event of an object that matches, or nil. Events
 // of an earlier object of the same name do not count.
-func (w *World) LastEvent(object metav1.Object, matches func(*corev1.Event) bool) (last *corev1.Event) {
-	for _, event := range w.Events[input.RefOf(object)] {
+func (w *World) LastEvent(object metav1.Object, matches func(*corev1.Event) bool) *corev1.Event {
+	return w.LastEventOf(input.RefOf(object), func(event *corev1.Event) bool {
 		uid := event.InvolvedObject.UID
-		itsOwn := uid == "" || uid == object.GetUID()
-		if itsOwn && matches(event) && (last == nil || !when(event).Before(when(last))) {
+		return (uid == "" || uid == object.GetUID()) && matches(event)
+	})
+}
+
+// LastEventOf is LastEvent for an object that is known only by name.
+func (w *World) LastEventOf(object input.Ref, matches func(*corev1.Event) bool) (last *corev1.Event) {
+	for _, event := range w.Events[object] {
+		if matches(event) && (last == nil || !When(event).Before(When(last))) {
 			last = event
 		}
 	}
 	return last
 }
 
+// Because matches events by their reason.
 func Because(reasons ...string) func(*corev1.Event) bool {
 	return func(event *corev1.Event) bool { return slices.Contains(reasons, event.Reason) }
 }
 
-func when(event *corev1.Event) time.Time {
+// When returns the last time that an event happened.
+func When(event *corev1.Event) time.Time {
 	if event.Series != nil {
 		return event.Series.LastObservedTime.Time
 	}

@@ -25,6 +25,7 @@ func (w *World) Around(claim *corev1.PersistentVolumeClaim) report.Focus {
 	return at
 }
 
+// AroundVolume returns the chain through a volume.
 func (w *World) AroundVolume(volume *corev1.PersistentVolume) (at report.Focus) {
 	if ref := volume.Spec.ClaimRef; ref != nil {
 		if claim := w.Claim(ref.Namespace, ref.Name); claim != nil && storagehelpers.IsVolumeBoundToClaim(volume, claim) {
@@ -44,6 +45,7 @@ func (w *World) Absent(kind, ifSeen string) string {
 	return ifSeen
 }
 
+// Shape writes access modes and a volume mode: ReadWriteOnce Block.
 func Shape(modes []corev1.PersistentVolumeAccessMode, mode *corev1.PersistentVolumeMode) string {
 	var words []string
 	for _, mode := range modes {
@@ -55,10 +57,12 @@ func Shape(modes []corev1.PersistentVolumeAccessMode, mode *corev1.PersistentVol
 	return strings.Join(words, "+")
 }
 
+// IsBlock takes nil for Filesystem.
 func IsBlock(mode *corev1.PersistentVolumeMode) bool {
 	return inspect.VolumeMode(mode) == corev1.PersistentVolumeBlock
 }
 
+// ClaimFinding returns a finding of a claim, with the chain through it.
 func (w *World) ClaimFinding(
 	cause report.Cause, claim *corev1.PersistentVolumeClaim, broken report.Role, format string, args ...any,
 ) *report.Finding {

@@ -21,12 +21,14 @@ type NearMiss struct {
 	Distance int
 }
 
+// Measure puts a volume to the binder's checks.
 func Measure(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) NearMiss {
 	near := NearMiss{Volume: volume, Lacks: binding.Mismatches(claim, volume)}
 	near.Distance = near.weigh(claim)
 	return near
 }
 
+// Fails reports whether the volume lacks what a check asks for.
 func (n NearMiss) Fails(check binding.Check) bool {
 	return slices.ContainsFunc(n.Lacks, func(m binding.Mismatch) bool { return m.Check == check })
 }
@@ -84,6 +86,7 @@ func rank(claim *corev1.PersistentVolumeClaim, volumes []*corev1.PersistentVolum
 	return ranked[:min(len(ranked), NearestShown)]
 }
 
+// Describe returns what the report shows.
 func (n NearMiss) Describe() report.Near {
 	near := report.Near{Volume: n.Volume.Name, Lacks: []string{}}
 	for _, lack := range n.Lacks {

@@ -49,6 +49,7 @@ func (w *World) indexReplicas() {
 	}
 }
 
+// ReplicaOf returns nil for a claim that no StatefulSet makes.
 func (w *World) ReplicaOf(claim *corev1.PersistentVolumeClaim) *Replica {
 	return w.Replicas[binding.KeyOf(claim)]
 }
@@ -74,6 +75,7 @@ func (w *World) EphemeralOf(claim *corev1.PersistentVolumeClaim) (*corev1.Pod, *
 	return nil, nil
 }
 
+// IsEphemeral reports whether a claim goes with its pod.
 func (w *World) IsEphemeral(claim *corev1.PersistentVolumeClaim) bool {
 	pod, _ := w.EphemeralOf(claim)
 	return pod != nil
