@@ -69,7 +69,7 @@ func TestBackupsSurviveKillsOfEveryController(t *testing.T) {
 	t.Parallel()
 	b, server := newBox(t, root), tests3.Start(t)
 	b.withKeys(t, "up", "--nodes=3", "--backup-repository", server.URL("shared"))
-	killDuring := func(what, manifest string, underWay func() bool) {
+	killDuring := func(t *testing.T, what, manifest string, underWay func() bool) {
 		pids := b.pidsOf(t, 4, "controller", "csi-controller")
 		if manifest != "" {
 			b.run(t, manifest, "kubectl", "create", "-f", "-")
@@ -103,26 +103,28 @@ func TestBackupsSurviveKillsOfEveryController(t *testing.T) {
 		}
 		return manifest
 	}
-	check := func(suffix string) {
+	check := func(t *testing.T, suffix string) {
 		for name, want := range data {
 			b.assertData(t, name+suffix, want)
 		}
 	}
 
-	killDuring("a backup", backups, b.copying(t))
+	killDuring(t, "a backup", backups, b.copying(t))
 	for name := range data {
 		b.awaitField(t, "vs/"+name, ".status.readyToUse", "true")
 	}
-	killDuring("a restore", restores("-early"), b.copying(t))
-	check("-early")
-	maintaining := func() bool { return server.Objects("shared/zturn-maintenance").Len() > 0 }
-	killDuring("maintenance", "", maintaining)
-	testenv.Eventually(t, "the end of maintenance", func() error {
-		if maintaining() || server.Objects("shared/kopia.maintenance").Len() == 0 {
-			return fmt.Errorf("the repository has %v", server.Objects("shared/"))
-		}
-		return nil
+	killDuring(t, "a restore", restores("-early"), b.copying(t))
+	check(t, "-early")
+	t.Run("maintenance", func(t *testing.T) {
+		maintaining := func() bool { return server.Objects("shared/zturn-maintenance").Len() > 0 }
+		killDuring(t, "maintenance", "", maintaining)
+		testenv.Eventually(t, "the end of maintenance", func() error {
+			if maintaining() || server.Objects("shared/kopia.maintenance").Len() == 0 {
+				return fmt.Errorf("the repository has %v", server.Objects("shared/"))
+			}
+			return nil
+		})
+		b.run(t, restores("-late"), "kubectl", "create", "-f", "-")
+		check(t, "-late")
 	})
-	b.run(t, restores("-late"), "kubectl", "create", "-f", "-")
-	check("-late")
 }
