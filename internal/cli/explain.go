@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -83,6 +85,10 @@ something is, and 2 on an error.`,
 }
 
 func explainFiles(cmd *cobra.Command, files []string, namespace string, query explain.Query) (*report.Report, error) {
+	// All of a dump stays in memory, and by default the heap would grow to twice that.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(20)
+	}
 	objects, err := manifest.Read(files, cmd.InOrStdin())
 	if err != nil {
 		return nil, err
