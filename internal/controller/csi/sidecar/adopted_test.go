@@ -90,10 +90,11 @@ func adoptFile(t *testing.T, file string) *adopted {
 		if object.GVK.Group == appsv1.GroupName {
 			must.Do(t, object.DecodeKnown(&workload))
 		}
-		for _, container := range workload.Spec.Template.Spec.Containers {
+		pod := workload.Spec.Template.Spec
+		for _, container := range pod.Containers {
 			if container.Name == "stowage" {
 				a.namespace, a.container = cmp.Or(object.Namespace, "default"), container
-				a.account = workload.Spec.Template.Spec.ServiceAccountName
+				a.account = cmp.Or(pod.ServiceAccountName, pod.DeprecatedServiceAccount)
 			}
 		}
 	}
