@@ -105,10 +105,10 @@ moves:
 # Grows the claims that have a stowage.local/grow-limit, of any driver. See docs/usage.md.
 autoGrow:
   enabled: true
-  # Other drivers' volumes are measured by their kubelets, so the controller gets the
+  # Other drivers' volumes are measured by their kubelets. This gives the controller the
   # right to get nodes/proxy, which can also run commands in any pod. The volumes of
   # stowage.local grow without it.
-  otherDrivers: true
+  otherDrivers: false
 
 snapshots:
   enabled: false

@@ -55,9 +55,8 @@ func TestAnotherDriversClaimGrowsOnceForEachReading(t *testing.T) {
 	pod := testworld.Add(w, testworld.Pod(w.ID, "app", w.ID, testworld.Using("data")))
 	testworld.EditStatus(w, pod, func(p *corev1.Pod) { p.Status.Phase = corev1.PodRunning })
 
-	// The fault is a kubelet whose figures stand still, and whose clock is ahead.
+	// The fault is a kubelet that is forbidden at first, whose figures stand still, and whose clock is ahead.
 	var total, asked atomic.Int64
-	total.Store(1e9)
 	cluster := w.Proxy(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 			if !strings.HasSuffix(r.URL.Path, "/nodes/"+w.ID+"/proxy/stats/summary") {
@@ -66,6 +65,10 @@ func TestAnotherDriversClaimGrowsOnceForEachReading(t *testing.T) {
 			}
 			asked.Add(1)
 			size := total.Load()
+			if size == 0 {
+				out.WriteHeader(http.StatusForbidden)
+				return
+			}
 			_ = json.NewEncoder(out).Encode(usage.Summarize(map[types.NamespacedName]usage.Reading{{Namespace: w.ID, Name: "data"}: {
 				Time: time.Now().Add(time.Hour), Bytes: amount.Fill{Total: size, Used: size / 10 * 9, Available: size / 10},
 			}}))
@@ -90,6 +93,8 @@ func TestAnotherDriversClaimGrowsOnceForEachReading(t *testing.T) {
 		t.Error("a kubelet was asked for a claim that cannot grow")
 	}
 	annotate(grow.LimitAnnotation, "1500Mi")
+	w.Told(w.Data(), "AutoGrowFailed", "autoGrow.otherDrivers=true")
+	total.Store(1e9)
 	w.Told(w.Data(), "AutoGrow", "from 1Gi to 1280Mi")
 	testenv.Eventually(t, "the first step", w.Grown("1280Mi"))
 	w.Told(w.Data(), "AutoGrowFailed", "no more room")

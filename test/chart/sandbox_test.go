@@ -19,6 +19,7 @@ import (
 func TestTheSandboxHasTheChartsRolesAndPolicies(t *testing.T) {
 	t.Parallel()
 	output, err := helm(t, "template", "stowage", chartDir, "--kube-version="+programs.Version, "--namespace="+sandboxchart.Namespace,
+		"--set=autoGrow.otherDrivers=true",
 		"--set=controller.enabled=true,controller.recycle=true,snapshots.enabled=true,agents={stowage}")
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)

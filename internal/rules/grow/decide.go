@@ -50,6 +50,8 @@ type Facts struct {
 	// Unread says why a volume in use has none, and UnreadFor for how long.
 	Unread    error
 	UnreadFor time.Duration
+	// Forbidden means that the kubelet may not be asked, which no waiting mends.
+	Forbidden bool
 	// Since is when the claim was first seen with its present capacity. An earlier reading may be of a smaller volume.
 	Since time.Time
 }
@@ -84,6 +86,9 @@ func Decide(f Facts) Plan {
 		return Plan{Step: Watch}
 	case IsLocal(f.Volume):
 		return policy.act(f, posted(claim, f.Volume))
+	case f.Forbidden:
+		return Plan{Step: Failed, Reason: "Auto-grow needs the right to get nodes/proxy to measure another driver's volume: " +
+			"set autoGrow.otherDrivers=true in the chart, which lets the controller reach every kubelet"}
 	case f.Unread != nil && f.UnreadFor > kubeletPatience:
 		return Plan{Step: Failed, Reason: "Auto-grow cannot tell how full the volume is: " + f.Unread.Error()}
 	case !f.Kubelet.Time.After(f.Since):

@@ -180,6 +180,7 @@ func (r *reconciler) observe(ctx context.Context, key types.NamespacedName) (*gr
 	return &grow.Facts{
 		Claim: claim, Volume: volume, Class: class,
 		Since: m.since, Kubelet: m.answer.reading, Unread: m.answer.unread, UnreadFor: time.Since(m.answer.unreadSince),
+		Forbidden: errors.Is(m.answer.unread, usage.ErrForbidden),
 	}, err
 }
 
