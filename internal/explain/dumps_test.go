@@ -343,6 +343,10 @@ func TestAdvicePointsAtWhatIsWrong(t *testing.T) {
 		"a class says fsType": {
 			[]string{dumped(class("x", "stowage.local", "parameters: {fsType: xfs}"), "", ""), pending("")}, "",
 			[]string{"csi.storage.k8s.io/fstype: xfs", "cannot be edited"}},
+		"a class that binds late says fsType": {
+			[]string{dumped(class("x", "stowage.local", late+", parameters: {fsType: xfs}"), "", ""), pending(""),
+				turnedDown("", "no room")},
+			"", []string{"csi.storage.k8s.io/fstype: xfs"}},
 		"another driver takes fsType": {[]string{class("x", "csi.x", "parameters: {fsType: xfs}"), claim("data", "")}, "", []string{"!✗"}},
 		"a driver counts in bytes": {
 			[]string{theirs, pending(""),

@@ -4,11 +4,17 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
+	"flag"
 	"fmt"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
+	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testenv"
@@ -32,6 +38,11 @@ func TestExplainsFixes(t *testing.T) {
 		"a Deployment's claim is gone":               goneUnderDeployment,
 		"a vast request is refused or explained":     vastRequest,
 		"up and explain read JSON as kubectl does":   oddJSON,
+		"a template asks to share":                   templateShared,
+		"a request has the unit m":                   requestInThousandths,
+		"a process holds an unmount":                 unmountHeld,
+		"a StatefulSet runs out of bytes":            outOfBytes,
+		"a filesystem turns read-only":               turnsReadOnly,
 	}
 	for _, kind := range []string{"Pod", "Deployment", "StatefulSet"} {
 		stories["the ephemeral claim of a "+kind] = func(p patient) { ephemeralTooSmall(p, kind) }
@@ -137,11 +148,18 @@ func (p patient) await(cause report.Cause) (finding *report.Finding) {
 // follow waits for a finding, and runs its first fix.
 func (p patient) follow(cause report.Cause) {
 	p.Helper()
-	command := p.await(cause).Fixes[0].Command
-	if command == "" {
-		p.Fatalf("the first fix of %s has no command", cause)
+	p.choose(p.await(cause), "")
+}
+
+// choose runs the first fix whose description has a phrase, and answers yes to its question.
+func (p patient) choose(finding *report.Finding, phrase string) {
+	p.Helper()
+	i := slices.IndexFunc(finding.Fixes, func(fix report.Fix) bool { return strings.Contains(fix.Description, phrase) })
+	if i < 0 || finding.Fixes[i].Command == "" {
+		p.Fatalf("no command to %q among %+v", phrase, finding.Fixes)
 	}
-	p.box.run(p.T, "", "timeout", fmt.Sprint(testenv.Patience.Seconds()), "sh", "-c", command)
+	command := finding.Fixes[i].Command
+	p.box.run(p.T, "y\n", "timeout", fmt.Sprint(testenv.Patience.Seconds()), "sh", "-c", command)
 }
 
 func (p patient) uid(object string) string {
@@ -399,4 +417,132 @@ func oddJSON(p patient) {
 	}
 	output, _ := p.box.try(input, "stowage", "explain", "-f", "-")
 	contains(p.T, output, "among 2 claims")
+}
+
+func templateShared(p patient) {
+	p.create(strings.Replace(database("32Mi", "", ""), "ReadWriteOnce", "ReadWriteMany", 1))
+	p.follow(report.ProvisioningFailed)
+	p.fill("db-0")
+	p.assertFilled("db-0")
+}
+
+// grow follows the advice for a volume that is too small, and then any to finish the expansion, and checks the data.
+func (p patient) grow(cause report.Cause, pod, claim, size string) {
+	p.Helper()
+	p.follow(cause)
+	testenv.Eventually(p, "the claim to grow", func() error {
+		for _, finding := range p.explain().Findings {
+			if strings.Contains(finding.Message, "waiting does not help") {
+				p.choose(finding, "")
+			}
+		}
+		if have := p.kubectl("get", "pvc", claim, "-o", "jsonpath={.status.capacity.storage}"); have != size {
+			return fmt.Errorf("it has %s", have)
+		}
+		return nil
+	})
+	p.assertFilled(pod)
+	p.box.write(p.T, p.file(pod)+"-more", strings.Repeat("x", 1<<20))
+	p.assertSound(claim)
+}
+
+func (p patient) assertSound(claim string) {
+	p.Helper()
+	testenv.Eventually(p, "a sound claim", func() error {
+		if output, _ := p.box.try("", "stowage", "explain", "-n", p.namespace, "pvc/"+claim); !strings.Contains(output, "✓") {
+			return errors.New(output)
+		}
+		return nil
+	})
+}
+
+func requestInThousandths(p patient) {
+	p.create(class(p.namespace, "csi.storage.k8s.io/fstype: ext4"), database("40m", "storageClassName: "+p.namespace, ""))
+	p.fill("db-0")
+	p.kubectl("patch", "storageclass", p.namespace, "-p", `{"allowVolumeExpansion":false}`)
+	p.grow(report.DoubtfulSize, "db-0", "data-db-0", "40Mi")
+}
+
+func outOfBytes(p patient) {
+	p.create(database("32Mi", "", ""))
+	p.fill("db-0")
+	output, _ := p.box.try("", "dd", "if=/dev/zero", "bs=4k", "of="+p.file("db-0")+"-bulk")
+	contains(p.T, output, "No space left")
+	p.grow(report.VolumeFull, "db-0", "data-db-0", "64Mi")
+}
+
+func turnsReadOnly(p patient) {
+	p.create(claimNamed("data", "32Mi", ""), podsOf("DaemonSet", "db", mounting("data"), ""))
+	p.fill("db")
+	p.box.run(p.T, "", "mount", "-o", "remount,ro", filepath.Dir(must.Get(filepath.EvalSymlinks(p.file("db")))(p)))
+	p.follow(report.VolumeUnhealthy)
+	p.assertFilled("db")
+	p.fill("db")
+	p.assertSound("data")
+}
+
+func unmountHeld(p patient) {
+	p.create(database("32Mi", "", ""))
+	p.fill("db-0")
+	holder := exec.Command("sleep", "600")
+	holder.Dir = filepath.Dir(p.file("db-0"))
+	must.Do(p, holder.Start())
+	end := sync.OnceFunc(func() { _, _ = holder.Process.Kill(), holder.Wait() })
+	defer end()
+	p.kubectl("delete", "pod/db-0", "--wait=false")
+	finding := p.await(report.UnmountHeld)
+	contains(p.T, finding.Message, fmt.Sprintf("process %d (sleep)", holder.Process.Pid))
+	p.choose(finding, "end the process")
+	end()
+	p.assertSound("data-db-0")
+	p.assertFilled("db-0")
+}
+
+var explainWays = flag.Bool("explain-ways", false, "follow explain's ways off a crowded node and a lost one")
+
+func init() { onThreeNodes("explain's ways off a node work", waysOffANode) }
+
+func waysOffANode(t *testing.T, b *box) {
+	if !*explainWays {
+		t.Skip("it takes a node down and up again; run it with -explain-ways")
+	}
+	const lost = "stowage-3"
+	b.useRepository(t)
+	standby, backup, crowded := patient{t, b, "way-standby"}, patient{t, b, "way-backup"}, patient{t, b, "way-crowded"}
+	b.kubectl(t, "cordon", "stowage", "stowage-2")
+	for _, p := range []patient{standby, backup, crowded} {
+		b.kubectl(t, "create", "namespace", p.namespace)
+		p.create(class(p.namespace, ""),
+			strings.Replace(database("32Mi", "storageClassName: "+p.namespace, ""), "image: none",
+				"image: none, resources: {requests: {cpu: 1m}}", 1))
+		p.fill("db-0")
+	}
+	b.kubectl(t, "uncordon", "stowage", "stowage-2")
+	standby.kubectl("annotate", "pvc/data-db-0", "stowage.local/standby=1s")
+	b.stowage(t, "backup", "pvc/data-db-0", "-n", backup.namespace)
+
+	crowded.create(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: hog}, spec: {nodeName: %s, "+
+		"containers: [{name: c, image: none, resources: {requests: {cpu: %s}}}]}}", lost,
+		b.field(t, "node/"+lost, ".status.allocatable.cpu")))
+	crowded.kubectl("delete", "pod/db-0")
+	crowded.follow(report.NodeLimit)
+	crowded.assertFilled("db-0")
+	crowded.kubectl("delete", "pod/hog")
+
+	itsTransfers := []string{"volumetransfers", "-l", api.NamespaceLabel + "=" + standby.namespace}
+	b.kubectl(t, append([]string{"wait", "--for=jsonpath={.status.target.asOf}", "--timeout=2m"}, itsTransfers...)...)
+	b.stowage(t, "down", "--node="+lost)
+	standby.choose(standby.await(report.NodeDown), "standby")
+	backup.choose(backup.await(report.NodeDown), "from backup")
+	for _, p := range []patient{standby, backup} {
+		p.assertSound("data-db-0")
+		p.assertFilled("db-0")
+	}
+
+	standby.kubectl("annotate", "pvc/data-db-0", "stowage.local/standby-")
+	b.stowage(t, "up")
+	standby.follow(report.StaleCopy)
+	for _, p := range []patient{standby, backup, crowded} {
+		p.kubectl("delete", "statefulset/db", "--cascade=foreground")
+	}
 }

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/explain/prose"
 	"github.com/stowage/stowage/internal/explain/remedy"
 	"github.com/stowage/stowage/internal/explain/report"
@@ -42,7 +43,11 @@ func full(w *world.World, claim *corev1.PersistentVolumeClaim, reading usage.Rea
 		finding.Message += "; those are the figures of a filesystem that the volume shares, so a larger claim would not help"
 		return finding.Fix(remedy.InspectNode(w, reading.Node, "free or add space on that filesystem, which node "+reading.Node+" mounts"))
 	}
-	finding.Fix(double(w, claim), tidy)
+	grow := double(w, claim)
+	if volume := finding.At.Volume; volume != nil && world.DriverOf(volume) == api.Driver {
+		grow = grow.Warn("Delete a few files first: ext4 may be checked before it grows, and that fails with no inode or block to spare.")
+	}
+	finding.Fix(grow, tidy)
 	if finding.Cause == report.OutOfInodes {
 		finding.Fix(report.Fix{Description: "copy the data to a claim with xfs, which makes inodes as it needs them: " +
 			"its class says csi.storage.k8s.io/fstype: xfs. An ext4 volume gets more only by growing"})

@@ -153,8 +153,9 @@ func nowhereToProvision(w *world.World, pod *corev1.Pod, claim *corev1.Persisten
 		finding.Fix(remedy.ChangeClaim(w, claim, "a request of "+room.String(), remedy.Set(remedy.RequestPath, room)))
 	}
 	return finding.Fix(report.Fix{
-		Description: "free or add storage, and check that the driver publishes its capacity",
-		Command:     remedy.Command(w, "get", "csistoragecapacities", "-A"),
+		Description: "free or add storage, and check that the driver publishes its capacity; " +
+			"it has none for a class whose parameters it refuses",
+		Command: remedy.Command(w, "get", "csistoragecapacities", "-A"),
 	})
 }
 

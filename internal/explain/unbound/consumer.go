@@ -39,6 +39,10 @@ func waitsForConsumer(w *world.World, claim *corev1.PersistentVolumeClaim, step 
 		return bypassed(w, claim, class, pods[0])
 	}
 
+	// A driver reports no room for a class that it refuses, so the claim never gets as far as an error.
+	if finding := misfit(w, claim, class, ""); finding != nil && len(w.Stock.Fits(claim)) == 0 {
+		return finding
+	}
 	obstacle := placement.Obstacle(w, pod)
 	if obstacle != nil && obstacle.Object == input.RefOf(claim) {
 		return obstacle
