@@ -39,6 +39,7 @@ func TestExplainsFixes(t *testing.T) {
 		"a vast request is refused or explained":     vastRequest,
 		"up and explain read JSON as kubectl does":   oddJSON,
 		"a template asks to share":                   templateShared,
+		"a class says fsType":                        classSaysFSType,
 		"a request has the unit m":                   requestInThousandths,
 		"a process holds an unmount":                 unmountHeld,
 		"a StatefulSet runs out of bytes":            outOfBytes,
@@ -424,6 +425,12 @@ func templateShared(p patient) {
 	p.follow(report.ProvisioningFailed)
 	p.fill("db-0")
 	p.assertFilled("db-0")
+}
+
+func classSaysFSType(p patient) {
+	p.create(class(p.namespace, "fsType: xfs"), database("32Mi", "storageClassName: "+p.namespace, ""))
+	p.follow(report.ProvisioningFailed)
+	contains(p.T, p.box.run(p.T, "", "stat", "-f", "-c", "%T", filepath.Dir(p.file("db-0"))), "xfs")
 }
 
 // grow follows the advice for a volume that is too small, and then any to finish the expansion, and checks the data.
