@@ -1,5 +1,5 @@
 # `goreleaser release --snapshot --clean` builds everything into dist/ and
-# publishes nothing. See docs/release.md.
+# publishes nothing. See docs/contributing.md.
 version: 2
 project_name: stowage
 

@@ -1,4 +1,4 @@
-# Makes stowage adopt a post-renderer for Helm 4. See docs/adopt.md.
+# Makes stowage adopt a post-renderer for Helm 4. See docs/csi.md.
 apiVersion: v1
 type: postrenderer/v1
 name: stowage-adopt

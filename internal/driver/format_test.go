@@ -91,10 +91,10 @@ func TestAMigrationGoesOnFromAnyStepWithAVolumeMounted(t *testing.T) {
 	})
 }
 
-// manualSteps returns the first shell block under a heading of the driver's manual.
+// manualSteps returns the first shell block under a heading of the manual's page on rescuing data.
 func manualSteps(t *testing.T, heading string) string {
 	t.Helper()
-	return stepsIn(t, "driver.md", heading)
+	return stepsIn(t, "rescue.md", heading)
 }
 
 func stepsIn(t *testing.T, page, heading string) string {

@@ -151,7 +151,7 @@ func TestAVolumeIsThawedAfterItsDriversContainerIsKilled(t *testing.T) {
 	}
 
 	killBoth()
-	command(t, "env", "STORE="+r.options.Store, "sh", "-ec", manualSteps(t, "If the driver is killed"))
+	command(t, "env", "STORE="+r.options.Store, "sh", "-ec", manualSteps(t, "Thaw by hand"))
 	if frozen(t, v.staging()) {
 		t.Fatal("the manual's steps left it frozen")
 	}

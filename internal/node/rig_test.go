@@ -92,7 +92,7 @@ func asOrdinaryUser(r *rig) {
 	}
 }
 
-// install grants what docs/node.md asks for beyond a kubelet's rights.
+// install grants what the agent needs beyond a kubelet's rights.
 func (r *rig) install() {
 	name := metav1.ObjectMeta{Name: "stowage-node"}
 	r.create(&rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{

@@ -1,3 +1,3 @@
 // Package release tests what a user downloads or builds. The tests of a whole
-// build are behind flags, which docs/release.md gives.
+// build are behind flags, which docs/contributing.md gives.
 package release
