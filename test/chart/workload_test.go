@@ -105,6 +105,7 @@ func (s *site) exerciseVolume(t *testing.T) {
 	clone.require(t, "hello")
 	s.discard(t, w)
 	s.discard(t, clone)
+	s.exerciseAutoGrow(t)
 }
 
 func (s *site) snapshot(t *testing.T, name string, w *workload) *snapshotv1.VolumeSnapshot {
