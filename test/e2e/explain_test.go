@@ -42,6 +42,7 @@ func TestExplainsFixes(t *testing.T) {
 		"a class says fsType":                        classSaysFSType,
 		"a request has the unit m":                   requestInThousandths,
 		"a process holds an unmount":                 unmountHeld,
+		"a Deployment runs out of inodes":            outOfInodes,
 		"a StatefulSet runs out of bytes":            outOfBytes,
 		"a filesystem turns read-only":               turnsReadOnly,
 	}
@@ -468,6 +469,17 @@ func requestInThousandths(p patient) {
 	p.fill("db-0")
 	p.kubectl("patch", "storageclass", p.namespace, "-p", `{"allowVolumeExpansion":false}`)
 	p.grow(report.DoubtfulSize, "db-0", "data-db-0", "40Mi")
+}
+
+func outOfInodes(p patient) {
+	p.create(claimNamed("data", "32Mi", ""), podsOf("Deployment", "db", mounting("data"), ""))
+	p.fill("db")
+	output, _ := p.box.try("", "sh", "-c", `cd "$0" && seq 40000 | xargs touch 2>&1 | tail -1`, filepath.Dir(p.file("db")))
+	contains(p.T, output, "No space left")
+	contains(p.T, p.await(report.OutOfInodes).Message, "inodes ran out")
+	contains(p.T, p.await(report.OutOfInodes).Fixes[0].Warning, "Delete a few files first")
+	p.box.run(p.T, "", "sh", "-c", `cd "$0" && rm 1 2 3`, filepath.Dir(p.file("db")))
+	p.grow(report.OutOfInodes, "db", "data", "64Mi")
 }
 
 func outOfBytes(p patient) {
