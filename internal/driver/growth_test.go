@@ -3,6 +3,9 @@
 package driver_test
 
 import (
+	"errors"
+	"os"
+	"strconv"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +40,25 @@ func TestAFilesystemGrowsWhileMounted(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnExt4WithNothingFreeGrowsAtItsNextMount(t *testing.T) {
+	t.Parallel()
+	v, data := start(t, driver.ModeLoop).claim("data", "ext4", 16*mib), random(mib)
+	dir := v.up()
+	write(t, dir+"/file", data)
+	var full error
+	for i := 0; full == nil; i++ {
+		full = os.WriteFile(dir+"/"+strconv.Itoa(i), nil, 0o600)
+	}
+	if !errors.Is(full, unix.ENOSPC) || !errors.Is(os.WriteFile(dir+"/0", random(16*mib), 0o600), unix.ENOSPC) {
+		t.Fatalf("the volume did not fill: %v", full)
+	}
+	v.down()
+	must.Do(t, v.expand(144*mib))
+	v.up()
+	wantContents(t, dir+"/file", data)
+	write(t, dir+"/more", random(32*mib))
 }
 
 func TestABlockDeviceGrowsWhilePublished(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -53,14 +52,7 @@ func (b *Backend) beforeMount(v *store.Entry, d loop.Device) error {
 		return nil
 	}
 	grow := v.FilesystemSize < v.Size && !canGrowMounted(v)
-	check := []string{"-p", d.Path()}
-	if grow {
-		check = slices.Insert(check, 0, "-f")
-	}
-	var exit *exec.ExitError
-	// Statuses 1 and 2 mean that it repaired something.
-	err := run(context.Background(), "e2fsck", check...)
-	if err != nil && (!errors.As(err, &exit) || exit.ExitCode() < 0 || exit.ExitCode() > 3) {
+	if err := checkExt4(d, grow); err != nil {
 		return fmt.Errorf("the filesystem in %s needs repair by hand, and is left as it is: %w", v.Image(), err)
 	}
 	if !grow {
@@ -72,7 +64,7 @@ func (b *Backend) beforeMount(v *store.Entry, d loop.Device) error {
 // afterMount finishes what a writable filesystem needs. It is safe to repeat.
 func (b *Backend) afterMount(v *store.Entry, d loop.Device, path string) error {
 	if v.Filesystem == store.Ext4 {
-		// Databases refuse a directory that is not empty. e2fsck makes this one when it needs it.
+		// Databases refuse a directory that is not empty. e2fsck makes this one when a repair by hand needs it.
 		// Looking first keeps a repeated call from blocking on a frozen filesystem.
 		if found := filepath.Join(path, "lost+found"); unix.Access(found, unix.F_OK) == nil {
 			_ = unix.Rmdir(found)
@@ -145,6 +137,10 @@ func (b *Backend) grown(v *store.Entry, err error) error {
 
 // run runs a filesystem tool. Every path given to one is absolute, so none can pass for an option.
 func run(ctx context.Context, program string, args ...string) error {
+	return runWith(ctx, func(*exec.Cmd) {}, program, args...)
+}
+
+func runWith(ctx context.Context, prepare func(*exec.Cmd), program string, args ...string) error {
 	path, err := exec.LookPath(program)
 	// Root's PATH under sudo or cron often lacks the sbin directories.
 	for _, dir := range []string{"/usr/sbin", "/sbin"} {
@@ -155,7 +151,9 @@ func run(ctx context.Context, program string, args ...string) error {
 	if err != nil {
 		return fmt.Errorf("%w: %s is not installed (ext4 needs e2fsprogs, and xfs needs xfsprogs)", store.ErrState, program)
 	}
-	if output, err := exec.CommandContext(ctx, path, args...).CombinedOutput(); err != nil {
+	cmd := exec.CommandContext(ctx, path, args...)
+	prepare(cmd)
+	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %q", program, err, bytes.TrimSpace(output))
 	}
 	return nil
