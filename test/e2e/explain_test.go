@@ -477,9 +477,7 @@ func outOfInodes(p patient) {
 	output, _ := p.box.try("", "sh", "-c", `cd "$0" && seq 40000 | xargs touch 2>&1 | tail -1`, filepath.Dir(p.file("db")))
 	contains(p.T, output, "No space left")
 	contains(p.T, p.await(report.OutOfInodes).Message, "inodes ran out")
-	contains(p.T, p.await(report.OutOfInodes).Fixes[0].Warning, "Delete a few files first")
-	p.box.run(p.T, "", "sh", "-c", `cd "$0" && rm 1 2 3`, filepath.Dir(p.file("db")))
-	p.grow(report.OutOfInodes, "db", "data", "64Mi")
+	p.grow(report.OutOfInodes, "db", "data", "160Mi")
 }
 
 func outOfBytes(p patient) {

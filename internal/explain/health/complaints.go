@@ -80,7 +80,7 @@ func complaint(
 	switch {
 	case noSpace.MatchString(line) && !reading.Bytes.Known():
 		finding.Cause = report.VolumeFull
-		return finding.Fix(double(w, claim),
+		return finding.Fix(double(w, claim, finding.Cause),
 			report.Fix{Description: "delete files that are no longer needed; df -i shows if it is the inodes"})
 	case broken.MatchString(line) && !reading.HealthKnown:
 		return finding.Fix(mend(w, claim)...)

@@ -49,7 +49,7 @@ func reported(w *world.World, claim *corev1.PersistentVolumeClaim, reading usage
 			"free space on the disk of the volume's node first; the volume's own size is not at fault"))
 	case has("SizeExceeded"):
 		finding.Cause = report.VolumeFull
-		return finding.Fix(double(w, claim), report.Fix{Description: "delete files that are no longer needed"})
+		return finding.Fix(double(w, claim, finding.Cause), report.Fix{Description: "delete files that are no longer needed"})
 	case has("FilesystemErrors", "FilesystemReadOnly", "FilesystemShutDown"):
 		return finding.Fix(mend(w, claim)...)
 	}

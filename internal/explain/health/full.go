@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/explain/prose"
 	"github.com/stowage/stowage/internal/explain/remedy"
 	"github.com/stowage/stowage/internal/explain/report"
@@ -43,11 +42,7 @@ func full(w *world.World, claim *corev1.PersistentVolumeClaim, reading usage.Rea
 		finding.Message += "; those are the figures of a filesystem that the volume shares, so a larger claim would not help"
 		return finding.Fix(remedy.InspectNode(w, reading.Node, "free or add space on that filesystem, which node "+reading.Node+" mounts"))
 	}
-	grow := double(w, claim)
-	if volume := finding.At.Volume; volume != nil && world.DriverOf(volume) == api.Driver {
-		grow = grow.Warn("Delete a few files first: ext4 may be checked before it grows, and that fails with no inode or block to spare.")
-	}
-	finding.Fix(grow, tidy)
+	finding.Fix(double(w, claim, finding.Cause), tidy)
 	if finding.Cause == report.OutOfInodes {
 		finding.Fix(report.Fix{Description: "copy the data to a claim with xfs, which makes inodes as it needs them: " +
 			"its class says csi.storage.k8s.io/fstype: xfs. An ext4 volume gets more only by growing"})
@@ -55,13 +50,19 @@ func full(w *world.World, claim *corev1.PersistentVolumeClaim, reading usage.Rea
 	return finding
 }
 
-func double(w *world.World, claim *corev1.PersistentVolumeClaim) report.Fix {
+func double(w *world.World, claim *corev1.PersistentVolumeClaim, cause report.Cause) report.Fix {
 	if inspect.WantsMore(claim) {
 		return remedy.Inspect(w, claim, "let the expansion to "+prose.Size(claim.Spec.Resources.Requests.Storage())+" finish")
 	}
 	const mebibyte = 1 << 20
 	have := max(amount.Bytes(*claim.Status.Capacity.Storage()), amount.Bytes(*claim.Spec.Resources.Requests.Storage()))
-	return remedy.Grow(w, claim, resource.NewQuantity((min(have, 1<<61)+mebibyte-1)/mebibyte*2*mebibyte, resource.BinarySI))
+	mebibytes := (min(have, 1<<61) + mebibyte - 1) / mebibyte
+	step := mebibytes
+	if cause == report.OutOfInodes {
+		// ext4 gets more inodes only with a new block group.
+		step = max(step, 128)
+	}
+	return remedy.Grow(w, claim, resource.NewQuantity((mebibytes+step)*mebibyte, resource.BinarySI))
 }
 
 // writes returns the test of whether a pod may write to a claim.
