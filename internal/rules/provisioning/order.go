@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -121,7 +122,7 @@ func NewOrder(driver string, claim *corev1.PersistentVolumeClaim, class *storage
 	}
 	var limit int64
 	if driver == locality.LocalDriver {
-		limit = amount.Bytes(*claim.Spec.Resources.Limits.Storage())
+		limit = localLimit(amount.Bytes(*claim.Spec.Resources.Limits.Storage()))
 	}
 	return &Order{
 		Version: OrderVersion, Volume: volume, Class: class.UID, Parameters: parameters, Limit: limit,
@@ -220,4 +221,14 @@ func ParseOrder(encoded []byte, driver string, claim types.UID) (*Order, error) 
 		return nil, errors.New("the order is for another claim")
 	}
 	return &order, nil
+}
+
+// localLimit rounds a limit up to a whole block, or an image could not meet a request and limit that are both 1G.
+// One that is too small for any image stays as it was written, for the refusal.
+func localLimit(limit int64) int64 {
+	const block, smallest = 4096, 16 << 20
+	if limit < smallest {
+		return limit
+	}
+	return (min(limit, math.MaxInt64-block) + block - 1) / block * block
 }

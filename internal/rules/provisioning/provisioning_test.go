@@ -346,3 +346,11 @@ func FuzzSecretRef(f *testing.F) {
 		}
 	})
 }
+
+func TestALimitLeavesRoomForItsLastBlock(t *testing.T) {
+	for limit, want := range map[int64]int64{0: 0, 10e6: 10e6, 1e9: 1_000_001_536, 1 << 30: 1 << 30, 1<<63 - 1: 1<<63 - 4096} {
+		if got := localLimit(limit); got != want {
+			t.Errorf("a limit of %d became %d, want %d", limit, got, want)
+		}
+	}
+}
