@@ -72,11 +72,11 @@ func TestBadRequestsAreNamed(t *testing.T) {
 	t.Parallel()
 	r := start(t, driver.ModeDirectory)
 	for mention, spoil := range map[string]func(*volume){
-		`"thinn"`:      func(v *volume) { v.request.Parameters = map[string]string{"thinn": "true"} },
-		`"yes"`:        func(v *volume) { v.request.Parameters = map[string]string{"thin": "yes"} },
-		`"iops"`:       func(v *volume) { v.request.MutableParameters = map[string]string{"iops": "9"} },
-		`"../../sh"`:   func(v *volume) { v.capability().GetMount().FsType = "../../sh" },
-		"is not valid": func(v *volume) { v.request.CapacityRange.RequiredBytes = -1 },
+		`"thinn"`:       func(v *volume) { v.request.Parameters = map[string]string{"thinn": "true"} },
+		`"yes"`:         func(v *volume) { v.request.Parameters = map[string]string{"thin": "yes"} },
+		`"iops"`:        func(v *volume) { v.request.MutableParameters = map[string]string{"iops": "9"} },
+		`"../../sh"`:    func(v *volume) { v.capability().GetMount().FsType = "../../sh" },
+		"request of -1": func(v *volume) { v.request.CapacityRange.RequiredBytes = -1 },
 		"ReadWriteOnce": func(v *volume) {
 			v.capability().AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
 		},
