@@ -55,13 +55,13 @@ func (b *box) df(t *testing.T, args ...string) (report dfReport) {
 // foreignVolume is of no driver of ours, so the controller learns its use from the node's statistics.
 const foreignVolume = `
 ---
-{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: foreign}, provisioner: example.com/none, allowVolumeExpansion: true}
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: outsider}, provisioner: example.com/none, allowVolumeExpansion: true}
 ---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: foreign}
+metadata: {name: outsider}
 spec:
-  {storageClassName: foreign, accessModes: [ReadWriteOnce], capacity: {storage: 32Mi}, local: {path: %q},
+  {storageClassName: outsider, accessModes: [ReadWriteOnce], capacity: {storage: 32Mi}, local: {path: %q},
    nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [stowage]}]}]}}}
 `
 
@@ -69,7 +69,7 @@ func fillAndGrow(t *testing.T, b *box) {
 	b.up(t, class("growing-xfs", xfs)+fmt.Sprintf(foreignVolume, t.TempDir())+
 		growing("logs", "300Mi", "growing-xfs", "400Mi")+podOn("stowage-2", "logs", "logs")+
 		growing("crumbs", "16Mi", "stowage-wait", "1Gi")+podOn("stowage-3", "crumbs", "crumbs")+
-		growing("foreign", "32Mi", "foreign", "1Gi, stowage.local/grow-at: 0.00001%")+podOn("stowage", "foreign", "foreign"))
+		growing("outsider", "32Mi", "outsider", "1Gi, stowage.local/grow-at: 0.00001%")+podOn("stowage", "outsider", "outsider"))
 	data := b.fill(t, "logs")
 	b.takeSnapshot(t, "crumbs")
 	dir := b.mounted(t, "logs", "data").Path
@@ -131,8 +131,8 @@ func fillAndGrow(t *testing.T, b *box) {
 		}
 		return nil
 	})
-	b.awaitEvent(t, "pvc/foreign", "AutoGrow", "from 32Mi to 40Mi")
-	b.kubectl(t, "delete", "pod/logs", "pod/crumbs", "pod/foreign", "vs/crumbs", "pvc/logs", "pvc/crumbs", "pvc/foreign", "pv/foreign")
+	b.awaitEvent(t, "pvc/outsider", "AutoGrow", "from 32Mi to 40Mi")
+	b.kubectl(t, "delete", "pod/logs", "pod/crumbs", "pod/outsider", "vs/crumbs", "pvc/logs", "pvc/crumbs", "pvc/outsider", "pv/outsider")
 }
 
 func refuseLimit(t *testing.T, b *box) {
