@@ -148,6 +148,10 @@ func (s *scenario) createClass() *change {
 			storagev1.VolumeBindingWaitForFirstConsumer)),
 		AllowVolumeExpansion: new(true),
 	}
+	// kube-controller-manager looks a class up twice in one sync. If it appears in between, a claim that should wait is provisioned.
+	if slices.ContainsFunc(s.claims, func(c *pvc) bool { return c.Status.Phase == corev1.ClaimPending }) {
+		s.class.VolumeBindingMode = new(storagev1.VolumeBindingImmediate)
+	}
 	return new(create(s.class))
 }
 
