@@ -11,16 +11,25 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/controller/kit/contain"
+	"github.com/stowage/stowage/internal/rules/locality"
 )
 
-func cacheOptions(options Options) cache.Options {
+// cacheOptions also returns what to call, if anything, when a driver has said which node it serves.
+func cacheOptions(options Options) (_ cache.Options, narrow func(driver string, node *locality.Node)) {
 	settings := cache.Options{DefaultTransform: new(sharer).lean, NewInformer: contain.NewInformer}
-	if node := options.CSI.NodeName; node != "" && len(options.enabled()) == 0 {
-		// One of these runs on every node, and each must not watch all the others.
-		own := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", node)}
-		settings.ByObject = map[client.Object]cache.ByObject{&corev1.Node{}: own, &storagev1.CSINode{}: own}
+	node := options.CSI.NodeName
+	if node == "" || len(options.enabled()) > 0 {
+		return settings, nil
 	}
-	return settings
+	// One of these runs on every node, and each must not pay for all the others.
+	own := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", node)}
+	settings.ByObject = map[client.Object]cache.ByObject{&corev1.Node{}: own, &storagev1.CSINode{}: own}
+	if len(options.CSI.Addresses) != 1 {
+		return settings, nil
+	}
+	narrowed := newNarrowing(options.Migration)
+	settings.NewInformer = narrowed.newInformer
+	return settings, narrowed.serve
 }
 
 // lean drops, before an object enters the cache, what no reconciler reads. Claims

@@ -56,7 +56,9 @@ func run(ctx context.Context, cluster *rest.Config, options Options) error {
 	if lease != nil {
 		options.CSI.Permit = lease.held
 	}
-	mgr, err := newManager(ctx, cluster, options, metrics, lease)
+	var caches cache.Options
+	caches, options.CSI.Narrow = cacheOptions(options)
+	mgr, err := newManager(ctx, cluster, options, caches, metrics, lease)
 	if err != nil {
 		return err
 	}
@@ -73,7 +75,7 @@ func run(ctx context.Context, cluster *rest.Config, options Options) error {
 
 // newManager elects no leader if lease is nil.
 func newManager(
-	ctx context.Context, cluster *rest.Config, options Options, metrics metricsserver.Options, lease *lease,
+	ctx context.Context, cluster *rest.Config, options Options, caches cache.Options, metrics metricsserver.Options, lease *lease,
 ) (manager.Manager, error) {
 	paced := rest.CopyConfig(cluster)
 	paced.QPS, paced.RateLimiter = -1, nil
@@ -84,7 +86,7 @@ func newManager(
 	settings := manager.Options{
 		Scheme: kube.Scheme,
 		Logger: libraryLogger(ctx),
-		Cache:  cacheOptions(options),
+		Cache:  caches,
 		NewClient: func(config *rest.Config, options client.Options) (_ client.Client, err error) {
 			writer.Client, err = client.New(config, options)
 			return writer, err

@@ -25,7 +25,7 @@ import (
 
 var (
 	bindingScale   = flag.Float64("binding.scale", 1, "factor on the counts and waits of BenchmarkBinding and BenchmarkScale")
-	bindingRepeats = flag.Int("binding.repeats", 3, "runs of each burst by Stowage and the floor, of which the median counts")
+	bindingRepeats = flag.Int("binding.repeats", 5, "runs of each burst by Stowage and the floor, of which the median counts")
 	bindingOnly    = flag.String("binding.only", "", "run only these contenders, such as Stowage,floor")
 	stowageFlags   = flag.String("binding.flags", "", "more flags for stowage controller")
 )
@@ -238,7 +238,11 @@ func (table *bindingTable) late(b *testing.B) {
 }
 
 func (table *bindingTable) idle(b *testing.B) {
-	n, period := scaled(10_000), scaled(time.Minute)
+	table.idleWith(b, scaled(1000), scaled(10*time.Second))
+	table.idleWith(b, scaled(10_000), scaled(time.Minute))
+}
+
+func (table *bindingTable) idleWith(b *testing.B, n int, period time.Duration) {
 	a := newArena(b)
 	defer a.close()
 	claim, volume := a.modelPair()

@@ -21,15 +21,18 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/stowage/stowage/internal/api"
 	"github.com/stowage/stowage/internal/csiclient"
 	"github.com/stowage/stowage/internal/driver"
 	"github.com/stowage/stowage/internal/node/status"
 	"github.com/stowage/stowage/internal/testkit/must"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
 var (
@@ -164,7 +167,9 @@ func (n *nodeBench) provision(i int) error {
 		VolumeCapabilities: []*csi.VolumeCapability{n.capability}, Parameters: map[string]string{"thin": "true"},
 	})
 	claim := &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: n.ns, Name: name},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: n.ns, Name: name, Annotations: map[string]string{storagehelpers.AnnSelectedNode: nodeBenchName},
+		},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			VolumeName: name, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
 		},
@@ -177,12 +182,15 @@ func (n *nodeBench) provision(i int) error {
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity: size, AccessModes: modes, ClaimRef: &corev1.ObjectReference{Namespace: n.ns, Name: name, UID: claim.UID},
+			NodeAffinity: pinnedTo(nodeBenchName),
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
 				CSI: &corev1.CSIPersistentVolumeSource{Driver: driver.Name, VolumeHandle: name},
 			},
 		},
 	}))
 }
+
+func pinnedTo(node string) *corev1.VolumeNodeAffinity { return testworld.Affinity(api.NodeKey, node) }
 
 // direct times the staging and publishing of volumes in parallel, and then undoes it.
 func (n *nodeBench) direct(first, count int) time.Duration {

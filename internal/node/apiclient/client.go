@@ -2,7 +2,7 @@
 // they refer to, and writes the Node, its Lease and CSINode, and the status of pods and claims.
 //
 // It works with a kubelet's credentials. Secrets and config maps are watched one by one, by name, and
-// only while a pod uses them.
+// only while a pod uses them. Of claims and volumes it holds the node's own, and those that its pods use.
 package apiclient
 
 import (
@@ -22,9 +22,12 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/stowage/stowage/internal/kube/sieve"
 	"github.com/stowage/stowage/internal/node/plugins"
 	"github.com/stowage/stowage/internal/node/work"
+	"github.com/stowage/stowage/internal/rules/locality"
 )
 
 const (
@@ -104,7 +107,12 @@ func New(ctx context.Context, config *rest.Config, node Node, agent Agent) (*Cli
 	announce(&c.interest, &c.volumes, "persistentvolumes")
 	announce(&c.interest, &c.drivers, "csidrivers")
 	announce(&c.interest, &c.attachments, "volumeattachments")
-	c.attachments.keep = func(a *storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node.Name }
+	c.attachments.sieve = sieve.New(func(a *storagev1.VolumeAttachment) bool { return a.Spec.NodeName == node.Name }, nil)
+	narrow(&c.interest, &c.volumes, locality.Local(node.Name).Has)
+	narrow(&c.interest, &c.claims, func(claim *corev1.PersistentVolumeClaim) bool {
+		return claim.Annotations[storagehelpers.AnnSelectedNode] == node.Name ||
+			c.volumes.sieve.Has(types.NamespacedName{Name: claim.Spec.VolumeName})
+	})
 	announce(&c.interest, &c.nodes, "nodes")
 	c.nodes.changed = c.nodeChanged
 	c.pods = mirror[*corev1.Pod]{resource: "pods", changed: c.podChanged, loaded: func(ok bool) {

@@ -13,8 +13,8 @@ import (
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
 
-// One list replaces the gets of a namespace when this many are queued, unless it could return more
-// than listedPerGet claims for each of them.
+// One list replaces the gets of a namespace when this many are queued. It returns no more than
+// listedPerGet claims for each of them.
 const queuedForList, listedPerGet = 2 * readsAtOnce, 16
 
 // confirming holds the namespaces in which claims are waiting to be read.
@@ -30,6 +30,8 @@ type claimQueue struct {
 	// claims come from a list that was asked for at listed.
 	listed time.Time
 	claims map[string]*corev1.PersistentVolumeClaim
+	// crowded says that the namespace has more claims than a list was worth.
+	crowded bool
 }
 
 func (c *confirming) join(namespace string) (_ *claimQueue, leave func()) {
@@ -81,15 +83,16 @@ func (c *Client) listedSince(
 	queue.mu.Lock()
 	defer queue.mu.Unlock()
 	if !queue.listed.After(asked) {
-		if waiting := int(queue.waiting.Load()); waiting < queuedForList || c.claims.size() > waiting*listedPerGet {
+		waiting := queue.waiting.Load()
+		if waiting < queuedForList || queue.crowded {
 			return nil, nil
 		}
 		began := time.Now()
-		list, err := c.api.CoreV1().PersistentVolumeClaims(want.Namespace).List(ctx, metav1.ListOptions{})
+		list, err := c.api.CoreV1().PersistentVolumeClaims(want.Namespace).List(ctx, metav1.ListOptions{Limit: waiting * listedPerGet})
 		if err != nil {
 			return nil, err
 		}
-		queue.listed, queue.claims = began, map[string]*corev1.PersistentVolumeClaim{}
+		queue.listed, queue.claims, queue.crowded = began, map[string]*corev1.PersistentVolumeClaim{}, list.Continue != ""
 		for i := range list.Items {
 			queue.claims[list.Items[i].Name] = &list.Items[i]
 		}

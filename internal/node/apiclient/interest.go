@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/stowage/stowage/internal/kube/sieve"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
 
@@ -21,7 +22,7 @@ type topic struct {
 	secret    *mirror[*corev1.Secret]
 	configMap *mirror[*corev1.ConfigMap]
 	token     *token
-	stop      context.CancelFunc
+	stop      func()
 }
 
 // interest wakes exactly the pods that read an object when they were last looked at.
@@ -52,6 +53,23 @@ func announce[T object](in *interest, m *mirror[T], resource string) {
 			}
 		}
 	}
+}
+
+// narrow makes a mirror hold only the objects that own accepts, and those that a pod depends on.
+func narrow[T object](in *interest, m *mirror[T], own func(T) bool) {
+	m.sought = map[types.NamespacedName]error{}
+	m.sieve = sieve.New(
+		func(o T) bool { return own(o) || in.has(subject{m.resource, o.GetNamespace(), o.GetName()}) },
+		func(key types.NamespacedName, err error) {
+			m.missed(key, err)
+			in.publish(subject{m.resource, key.Namespace, key.Name})
+		})
+}
+
+func (in *interest) has(s subject) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.topics[s] != nil
 }
 
 func (in *interest) publish(s subject) {
@@ -88,9 +106,7 @@ func (in *interest) keepOnly(uid types.UID, read map[subject]bool) {
 		delete(t.pods, uid)
 		if len(t.pods) == 0 {
 			delete(in.topics, s)
-			if t.stop != nil {
-				t.stop()
-			}
+			t.stop()
 		}
 	}
 	in.ofPod[uid] = read
@@ -106,8 +122,8 @@ type view struct {
 	read map[subject]bool
 }
 
-// subscribe calls start, if set, for a subject that no pod depended on, and runs what that returns.
-func (v view) subscribe(s subject, start func(*topic) func(context.Context)) *topic {
+// subscribe calls start for a subject that no pod depended on.
+func (v view) subscribe(s subject, start func(*topic)) *topic {
 	in := &v.c.interest
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -115,32 +131,35 @@ func (v view) subscribe(s subject, start func(*topic) func(context.Context)) *to
 	if t == nil {
 		t = &topic{pods: map[types.UID]bool{}}
 		in.topics[s] = t
-		if start != nil {
-			ctx, stop := context.WithCancel(v.c.ctx)
-			feed := start(t)
-			t.stop = stop
-			v.c.running.Go(func() { feed(ctx) })
-		}
+		start(t)
 	}
 	t.pods[v.pod], v.read[s] = true, true
 	return t
 }
 
+// feed runs until no pod depends on the topic.
+func (v view) feed(t *topic, run func(context.Context)) {
+	ctx, stop := context.WithCancel(v.c.ctx)
+	t.stop = stop
+	v.c.running.Go(func() { run(ctx) })
+}
+
 func lookUp[T object](v view, m *mirror[T], namespace, name string) (T, error) {
-	v.subscribe(subject{m.resource, namespace, name}, nil)
-	return m.get(namespace, name)
+	key := types.NamespacedName{Namespace: namespace, Name: name}
+	v.subscribe(subject{m.resource, namespace, name}, func(t *topic) { t.stop = func() { m.forget(key) } })
+	return m.seek(key)
 }
 
 // lookUpAlone watches one object by its name, which is all that a node may do with a secret.
 func lookUpAlone[T object](v view, s subject, field func(*topic) **mirror[T]) (T, error) {
-	t := v.subscribe(s, func(t *topic) func(context.Context) {
+	t := v.subscribe(s, func(t *topic) {
 		m := &mirror[T]{
 			resource: s.resource,
 			changed:  func(T, T) { v.c.interest.publish(s) },
 			loaded:   func(bool) { v.c.interest.publish(s) },
 		}
 		*field(t) = m
-		return func(ctx context.Context) { m.run(ctx, v.c.api.CoreV1().RESTClient(), s.namespace, byName(s.name)) }
+		v.feed(t, func(ctx context.Context) { m.run(ctx, v.c.api.CoreV1().RESTClient(), s.namespace, byName(s.name)) })
 	})
 	return (*field(t)).get(s.namespace, s.name)
 }

@@ -1,8 +1,10 @@
 package apiclient
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
 	"sync"
@@ -16,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/stowage/stowage/internal/kube/sieve"
 	"github.com/stowage/stowage/internal/rules/podvolumes"
 )
 
@@ -26,16 +29,15 @@ const patience = 2 * time.Second
 // object is a pointer to an API type.
 type object interface {
 	comparable
-	metav1.Object
-	runtime.Object
+	sieve.Object
 }
 
 // mirror holds the objects of one watch. Unlike an informer it has no queue between the watch and
 // its callbacks, and nothing polls to learn that it is filled.
 type mirror[T object] struct {
 	resource string
-	// keep, if set, says which objects are worth their memory.
-	keep func(T) bool
+	// sieve, if set, lets in only the objects that are worth their memory.
+	sieve *sieve.Sieve[T]
 	// changed is called for each change, with nil for an object that was not or is no longer there.
 	changed func(before, after T)
 	// loaded is called when the first list has been taken in, and once before that if it keeps failing.
@@ -44,36 +46,78 @@ type mirror[T object] struct {
 	mu      sync.Mutex
 	objects map[types.NamespacedName]T
 	failure error
+	// sought, if set, makes seek fetch what the sieve kept out. It says why each is still not there, with nil if it does not exist.
+	sought map[types.NamespacedName]error
 }
 
-// get returns nil for an object that does not exist.
-func (m *mirror[T]) get(namespace, name string) (found T, _ error) {
+// get returns nil for an object that does not exist, or that the sieve has kept out.
+func (m *mirror[T]) get(namespace, name string) (T, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	return m.read(types.NamespacedName{Namespace: namespace, Name: name})
+}
+
+func (m *mirror[T]) read(key types.NamespacedName) (found T, _ error) {
 	switch {
 	case m.objects != nil:
-		return m.objects[types.NamespacedName{Namespace: namespace, Name: name}], nil
+		return m.objects[key], nil
 	case m.failure != nil:
 		return found, m.failure
 	}
-	return found, podvolumes.Waiting("waiting to read " + m.resource + " from the API server")
+	return found, m.waiting()
 }
 
-func (m *mirror[T]) size() int {
+func (m *mirror[T]) waiting() error {
+	return podvolumes.Waiting("waiting to read " + m.resource + " from the API server")
+}
+
+// seek returns nil only for an object that does not exist. The sieve must let that key in from now
+// until forget is called.
+func (m *mirror[T]) seek(key types.NamespacedName) (T, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return len(m.objects)
+	var none T
+	found, err := m.read(key)
+	if found != none || err != nil || m.sought == nil {
+		return found, err
+	}
+	if _, asked := m.sought[key]; !asked {
+		m.sought[key] = m.waiting()
+		m.sieve.Fetch(key)
+	}
+	return none, m.sought[key]
+}
+
+// missed records the outcome of a fetch that brought nothing.
+func (m *mirror[T]) missed(key types.NamespacedName, err error) {
+	if err != nil {
+		err = fmt.Errorf("read %s: %w", m.resource, err)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, asked := m.sought[key]; asked {
+		m.sought[key] = err
+	}
+}
+
+func (m *mirror[T]) forget(key types.NamespacedName) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.sought, key)
 }
 
 // run watches until ctx ends.
 func (m *mirror[T]) run(ctx context.Context, client rest.Interface, namespace, fieldSelector string) {
 	source := cache.NewFilteredListWatchFromClient(client, m.resource, namespace, func(options *metav1.ListOptions) {
-		options.FieldSelector = fieldSelector
+		options.FieldSelector = cmp.Or(fieldSelector, options.FieldSelector)
 		// Version 0 may come from a replica that lags, and a pod missing from the list is torn down.
 		if options.ResourceVersion == "0" {
 			options.ResourceVersion = ""
 		}
 	})
+	if m.sieve != nil {
+		source = m.sieve.Over(source)
+	}
 	started := time.Now()
 	observed := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -108,10 +152,6 @@ func (m *mirror[T]) fail(err error, started time.Time) {
 	}
 }
 
-func keyOf(o metav1.Object) types.NamespacedName {
-	return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}
-}
-
 // Transformer trims objects while a list is still streaming in.
 func (m *mirror[T]) Transformer() cache.TransformFunc {
 	return func(item any) (any, error) {
@@ -126,13 +166,11 @@ func (m *mirror[T]) Add(item any) error { return m.Update(item) }
 
 func (m *mirror[T]) Update(item any) error {
 	after := item.(T)
-	if m.keep != nil && !m.keep(after) {
-		return m.Delete(item)
-	}
 	after.SetManagedFields(nil)
 	m.mu.Lock()
-	before := m.objects[keyOf(after)]
-	m.objects[keyOf(after)] = after
+	before := m.objects[sieve.KeyOf(after)]
+	m.objects[sieve.KeyOf(after)] = after
+	delete(m.sought, sieve.KeyOf(after))
 	m.mu.Unlock()
 	m.changed(before, after)
 	return nil
@@ -140,7 +178,7 @@ func (m *mirror[T]) Update(item any) error {
 
 func (m *mirror[T]) Delete(item any) error {
 	var none T
-	key := keyOf(item.(T))
+	key := sieve.KeyOf(item.(T))
 	m.mu.Lock()
 	before := m.objects[key]
 	delete(m.objects, key)
@@ -155,14 +193,14 @@ func (m *mirror[T]) Replace(items []any, _ string) error {
 	var none T
 	after := make(map[types.NamespacedName]T, len(items))
 	for _, item := range items {
-		if o := item.(T); m.keep == nil || m.keep(o) {
-			o.SetManagedFields(nil)
-			after[keyOf(o)] = o
-		}
+		o := item.(T)
+		o.SetManagedFields(nil)
+		after[sieve.KeyOf(o)] = o
 	}
 	m.mu.Lock()
 	before := m.objects
 	m.objects = after
+	maps.DeleteFunc(m.sought, func(key types.NamespacedName, _ error) bool { return after[key] != none })
 	m.mu.Unlock()
 	for key, o := range before {
 		if after[key] == none {

@@ -37,9 +37,9 @@ func (v view) Token(pod *corev1.Pod, source *corev1.ServiceAccountTokenProjectio
 	}
 	s := subject{"token", pod.Namespace, fmt.Sprintf("%s/%d/%s", pod.UID, ptr.Deref(source.ExpirationSeconds, 0), source.Audience)}
 	account := cmp.Or(pod.Spec.ServiceAccountName, "default")
-	t := v.subscribe(s, func(t *topic) func(context.Context) {
+	t := v.subscribe(s, func(t *topic) {
 		t.token = &token{}
-		return func(ctx context.Context) { v.c.renewToken(ctx, s, account, spec, t.token) }
+		v.feed(t, func(ctx context.Context) { v.c.renewToken(ctx, s, account, spec, t.token) })
 	})
 	if answer := t.token.latest.Load(); answer != nil {
 		return answer.text, answer.err

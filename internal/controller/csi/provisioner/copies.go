@@ -39,7 +39,7 @@ func (e sourceAway) Error() string {
 }
 
 // findSource reads only the cache, since every node asks about every copy. The volume is that of a
-// source that is a claim.
+// source that is a claim. The cache lacks other nodes' claims and volumes, so one that is missing is away.
 func (r *claims) findSource(ctx context.Context, from provisioning.Source) (provisioning.Whereabouts, *corev1.PersistentVolume, error) {
 	if from.Kind == provisioning.FromSnapshot {
 		content, err := r.cachedContent(ctx, from)
@@ -47,9 +47,12 @@ func (r *claims) findSource(ctx context.Context, from provisioning.Source) (prov
 	}
 	source, err := read.Namespaced[corev1.PersistentVolumeClaim](ctx, r.cache, from.Namespace, from.Name)
 	if source == nil {
-		return provisioning.Unplaced, nil, err
+		return provisioning.Away, nil, err
 	}
 	volume, err := read.Global[corev1.PersistentVolume](ctx, r.cache, source.Spec.VolumeName)
+	if volume == nil && source.Spec.VolumeName != "" {
+		return provisioning.Away, nil, err
+	}
 	if !inspect.Bound(source, volume) {
 		return provisioning.Unplaced, nil, err
 	}
@@ -81,11 +84,8 @@ func (r *claims) takeOver(ctx context.Context, claim *corev1.PersistentVolumeCla
 		return 0, err
 	}
 	where, volume, err := r.findSource(ctx, from)
-	switch {
-	case err != nil || where == provisioning.Away:
-		return 0, err
-	case where == provisioning.Unplaced:
-		return sourceRecheck, nil
+	if err != nil || where != provisioning.Here {
+		return sourceRecheck, err
 	}
 	selected := claim.Annotations[storagehelpers.AnnSelectedNode]
 	if volume != nil {

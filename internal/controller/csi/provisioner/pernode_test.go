@@ -4,6 +4,7 @@ import (
 	"path"
 	"testing"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"google.golang.org/grpc/codes"
 	corev1 "k8s.io/api/core/v1"
@@ -17,9 +18,17 @@ import (
 	"github.com/stowage/stowage/internal/testkit/testworld"
 )
 
+// localIn describes a driver that attaches nothing, whose controller caches only its node's volumes.
+func localIn(zone, name string) faultdriver.Options {
+	return faultdriver.Options{
+		Name: name, Topology: true, Zone: zone,
+		Without: []csi.ControllerServiceCapability_RPC_Type{csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME},
+	}
+}
+
 func TestEachNodeServesItsOwnClaims(t *testing.T) {
-	w := testworld.Parallel(t, faultdriver.Options{Topology: true, Zone: "a"})
-	driverA, driverB := w.Driver, faultdriver.Start(t, faultdriver.Options{Name: w.ID, Topology: true, Zone: "b"})
+	w := testworld.Parallel(t, localIn("a", ""))
+	driverA, driverB := w.Driver, faultdriver.Start(t, localIn("b", w.ID))
 	a, b := w.AddNode("a"), w.AddNode("b")
 	w.Drive(sidecar.Options{NodeName: a.Name})
 	w.Drive(sidecar.Options{NodeName: b.Name, Addresses: []string{driverB.Address}})
@@ -60,7 +69,7 @@ func sized(size string) func(*claim) {
 // twoNodes adds the nodes a and b, and runs b's controller. The world's own driver is a's.
 func twoNodes(w *testworld.World) (a, b *corev1.Node, driverB *faultdriver.Driver) {
 	a, b = w.AddNode("a"), w.AddNode("b")
-	driverB = faultdriver.Start(w, faultdriver.Options{Name: w.ID, Topology: true, Zone: "b"})
+	driverB = faultdriver.Start(w, localIn("b", w.ID))
 	w.Drive(sidecar.Options{NodeName: b.Name, Addresses: []string{driverB.Address}})
 	return a, b, driverB
 }
@@ -68,7 +77,7 @@ func twoNodes(w *testworld.World) (a, b *corev1.Node, driverB *faultdriver.Drive
 func selectedNode(c *claim) string { return c.Annotations[storagehelpers.AnnSelectedNode] }
 
 func TestACopyWaitsForItsSourcesNodeToReturnAndTakesItsCompanionAlong(t *testing.T) {
-	w := testworld.Parallel(t, faultdriver.Options{Topology: true, Zone: "a"})
+	w := testworld.Parallel(t, localIn("a", ""))
 	a, b, driverB := twoNodes(w)
 	stop := w.Drive(sidecar.Options{NodeName: a.Name})
 	w.AddClass(testworld.Late)
@@ -91,7 +100,7 @@ func TestACopyWaitsForItsSourcesNodeToReturnAndTakesItsCompanionAlong(t *testing
 }
 
 func TestARestoreWithImmediateBindingIsMadeOnItsSnapshotsNode(t *testing.T) {
-	w := testworld.Parallel(t, faultdriver.Options{Topology: true, Zone: "a"})
+	w := testworld.Parallel(t, localIn("a", ""))
 	a, b, driverB := twoNodes(w)
 	w.Drive(sidecar.Options{NodeName: a.Name})
 	w.AddClass()
@@ -112,7 +121,7 @@ func TestARestoreWithImmediateBindingIsMadeOnItsSnapshotsNode(t *testing.T) {
 }
 
 func TestACopyStaysWithItsSourcesNodeWhenThatIsFull(t *testing.T) {
-	w := testworld.Parallel(t, faultdriver.Options{Topology: true, Zone: "a"})
+	w := testworld.Parallel(t, localIn("a", ""))
 	a, b, _ := twoNodes(w)
 	stop := w.Drive(sidecar.Options{NodeName: a.Name})
 	w.AddClass(testworld.Late)
@@ -180,7 +189,7 @@ func TestALocalDriverDeletesOnlyTheDisksOfItsNode(t *testing.T) {
 }
 
 func TestANodeFinishesTheOrderOfACentralController(t *testing.T) {
-	w := testworld.Parallel(t, faultdriver.Options{Topology: true, Zone: "a"})
+	w := testworld.Parallel(t, localIn("a", ""))
 	a := w.AddNode("a")
 	heal := w.Driver.Inject("CreateVolume", faultdriver.Fault{AfterEffect: true, Code: codes.Unavailable})
 	stop := w.Drive(sidecar.Options{})

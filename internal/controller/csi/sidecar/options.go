@@ -14,6 +14,7 @@ import (
 	"github.com/stowage/stowage/internal/controller/csi/attacher"
 	"github.com/stowage/stowage/internal/controller/csi/provisioner"
 	"github.com/stowage/stowage/internal/csiclient"
+	"github.com/stowage/stowage/internal/rules/locality"
 	"github.com/stowage/stowage/internal/rules/migration"
 	"github.com/stowage/stowage/internal/rules/stock"
 	"github.com/stowage/stowage/internal/socket"
@@ -86,6 +87,8 @@ type Options struct {
 	Migration migration.Plugins
 	// Permit, if set, can hold back any call that changes a volume or a snapshot.
 	Permit func() error
+	// Narrow, if set, is told in per-node mode that the cache need hold only one node's volumes of one driver.
+	Narrow func(driver string, node *locality.Node)
 }
 
 // Exceptions holds the settings in which a sidecar differs from the rest.

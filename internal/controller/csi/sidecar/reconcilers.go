@@ -52,6 +52,10 @@ func (s *sidecars) addReconcilers(ctx context.Context, driver *csiclient.Driver)
 	if s.NodeName != "" {
 		node = home
 	}
+	// An attachment to this node can name a volume that is elsewhere, and must still be undone.
+	if s.Narrow != nil && !driver.ControllerCan(csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME) {
+		s.Narrow(driver.Name, node)
+	}
 	for _, sidecar := range s.Running() {
 		if err := setUps[sidecar](standIn{s.of(sidecar), s.mgr, driver, node, home}, ctx); err != nil {
 			return err
