@@ -47,6 +47,7 @@ func BenchmarkNode(b *testing.B) {
 	ms := func(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
 	mib := func(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
 
+	uncachePrograms(b)
 	agent := n.startAgent()
 	var direct, fromArrival, fromRequest []time.Duration
 	for i := range singles {
