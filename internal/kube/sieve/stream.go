@@ -121,7 +121,8 @@ func (w *stream[T]) fetch(ctx context.Context, key types.NamespacedName) bool {
 		named["metadata.namespace"] = key.Namespace
 	}
 	list, err := w.source.ListWithContext(timed, metav1.ListOptions{
-		FieldSelector: fields.SelectorFromSet(named).String(), ResourceVersion: w.reached(), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
+		FieldSelector:   fields.SelectorFromSet(named).String(),
+		ResourceVersion: w.reached(), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
 	})
 	var items []runtime.Object
 	if err == nil {
