@@ -33,7 +33,8 @@ func TestANodeCachesItsOwnVolumesAndTheirClaimsWhicheverComesFirst(t *testing.T)
 		testenv.Eventually(t, "the cache holds "+want, func() error {
 			var claims corev1.PersistentVolumeClaimList
 			var volumes corev1.PersistentVolumeList
-			if err := errors.Join(cached.List(t.Context(), &claims, client.InNamespace(w.ID)), cached.List(t.Context(), &volumes)); err != nil {
+			err := errors.Join(cached.List(t.Context(), &claims, client.InNamespace(w.ID)), cached.List(t.Context(), &volumes))
+			if err != nil {
 				return err
 			}
 			var names []string

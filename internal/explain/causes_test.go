@@ -48,7 +48,7 @@ func TestCauses(t *testing.T) {
 	// The stories mostly wait, so more of them run at once than t.Parallel would allow.
 	var group errgroup.Group
 	group.SetLimit(12)
-	stories := map[string]func(scene){"a schedule fails": scheduleStory}
+	stories := map[string]func(scene){"a schedule fails": scheduleStory, "a group is stuck": groupStory}
 	for _, some := range []map[string]func(scene){
 		bindingStories, misfitStories(), provisioningStories, lifecycleStories, podStories, laterFixStories, ownerStories(),
 		{"a move": moveStory}, nodeStories, deletionStories, requestStories,

@@ -51,6 +51,9 @@ func find(w *world.World, s *scope, result *report.Report) {
 	for _, snapshot := range s.snapshots {
 		result.Add(deletion.Snapshot(w, snapshot))
 	}
+	for _, group := range s.groups {
+		result.Add(deletion.Group(w, group))
+	}
 	for _, content := range s.contents {
 		result.Add(deletion.Content(w, content))
 	}

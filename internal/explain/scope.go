@@ -20,6 +20,7 @@ import (
 	"github.com/stowage/stowage/internal/explain/world"
 	"github.com/stowage/stowage/internal/rules/binding"
 	"github.com/stowage/stowage/internal/rules/protection"
+	"github.com/stowage/stowage/internal/rules/snapshot"
 )
 
 // scope is the objects that a query is about.
@@ -29,6 +30,7 @@ type scope struct {
 	volumes    []*corev1.PersistentVolume
 	sets       []*appsv1.StatefulSet
 	snapshots  []*snapshotv1.VolumeSnapshot
+	groups     []*snapshot.Group
 	schedules  []*api.SnapshotSchedule
 	contents   []*snapshotv1.VolumeSnapshotContent
 	namespaces []*corev1.Namespace
@@ -61,6 +63,9 @@ func covered[K comparable, T metav1.Object](w *world.World, objects map[K]T) []T
 func everything(w *world.World) *scope {
 	s := &scope{pods: covered(w, w.Pods), claims: covered(w, w.Claims), sets: covered(w, w.Sets), snapshots: covered(w, w.Snapshots)}
 	s.schedules = pick.All(w.Schedules, func(schedule *api.SnapshotSchedule) bool { return w.Query.Covers(schedule.Namespace) })
+	if w.Offline || w.Sees(input.KindGroup) {
+		s.groups = pick.All(w.Groups, func(group *snapshot.Group) bool { return w.Query.Covers(group.Namespace) })
+	}
 	for _, volume := range w.Volumes {
 		if ref := volume.Spec.ClaimRef; w.Query.AllNamespaces || ref != nil && w.Query.Covers(ref.Namespace) {
 			s.volumes = append(s.volumes, volume)

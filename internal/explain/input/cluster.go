@@ -2,12 +2,14 @@ package input
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"sync"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -122,8 +124,11 @@ func (r *reader) read(ctx context.Context, kind kind, namespace, fieldSelector s
 		defer r.mu.Unlock()
 		r.in.Unseen[kind.Name] = errors.Unwrap(err).Error()
 		// A user of one namespace rarely may list these, and few diagnoses need them.
-		r.in.Missed[kind.Name] = kind.Name != KindNamespace && kind.Name != KindAttributesClass
+		r.in.Missed[kind.Name] = kind.Name != KindNamespace && kind.Name != KindAttributesClass && kind.Name != KindGroup
 		return nil
+	case apierrors.IsNotFound(err) && kind.version == groupv1.SchemeGroupVersion:
+		kind.version.Version = "v1beta2"
+		return r.read(ctx, kind, namespace, fieldSelector)
 	case apierrors.IsNotFound(err) && kind.version.Group != "":
 		return nil // A cluster that does not serve a kind has none of it.
 	default:
@@ -142,8 +147,15 @@ func (r *reader) list(ctx context.Context, kind kind, namespace, fieldSelector s
 		return err
 	}
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return client.Get().NamespaceIfScoped(namespace, namespace != "").Resource(kind.Resource).
-			SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx).Get()
+		result := client.Get().NamespaceIfScoped(namespace, namespace != "").Resource(kind.Resource).
+			SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx)
+		if kind.Name != KindGroup || result.Error() != nil {
+			return result.Get()
+		}
+		// The types of v1 stand for each version.
+		text, _ := result.Raw()
+		groups := &groupv1.VolumeGroupSnapshotList{}
+		return groups, json.Unmarshal(text, groups)
 	})
 	pages.PageBufferSize = 1
 	err = pages.EachListItem(ctx, metav1.ListOptions{Limit: PageSize, FieldSelector: fieldSelector}, func(object runtime.Object) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -37,6 +38,9 @@ func decodeAll(objects []manifest.Object, namespace string) (decoded []apiObject
 
 // decode returns nil for a kind that has no bearing on volumes.
 func decode(object manifest.Object, namespace string) (apiObject, error) {
+	if object.GVK.Group == groupv1.GroupName {
+		object.GVK.Version = groupv1.SchemeGroupVersion.Version // A group has the same fields in each version.
+	}
 	i := slices.IndexFunc(Kinds, func(k kind) bool { return k.Name == object.GVK.Kind && k.version.Group == object.GVK.Group })
 	switch {
 	case i < 0 && !slices.Contains(workloadKinds, object.GVK):

@@ -47,7 +47,7 @@ func FromFiles(documents []manifest.Object, query Query) (*Objects, error) {
 			in.addChildren(object)
 		}
 	}
-	if len(in.Claims)+len(in.Volumes)+len(in.Pods)+len(in.Snapshots)+len(in.Sets)+len(in.Workloads) == 0 {
+	if len(in.Claims)+len(in.Volumes)+len(in.Pods)+len(in.Snapshots)+len(in.Groups)+len(in.Sets)+len(in.Workloads) == 0 {
 		found := map[string]bool{}
 		for _, object := range documents {
 			found[strconv.Quote(object.GVK.Kind)] = true

@@ -3,6 +3,7 @@ package input
 import (
 	"reflect"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,7 @@ const (
 	KindSnapshot        = "VolumeSnapshot"
 	KindContent         = "VolumeSnapshotContent"
 	KindSnapshotClass   = "VolumeSnapshotClass"
+	KindGroup           = "VolumeGroupSnapshot"
 	KindStatefulSet     = "StatefulSet"
 	KindQuota           = "ResourceQuota"
 	KindMove            = "VolumeMove"
@@ -61,6 +63,7 @@ var Kinds = []kind{
 	{KindSnapshot, "volumesnapshots", snapshotv1.SchemeGroupVersion, true},
 	{KindContent, "volumesnapshotcontents", snapshotv1.SchemeGroupVersion, false},
 	{KindSnapshotClass, "volumesnapshotclasses", snapshotv1.SchemeGroupVersion, false},
+	{KindGroup, "volumegroupsnapshots", groupv1.SchemeGroupVersion, true},
 	{KindStatefulSet, "statefulsets", appsv1.SchemeGroupVersion, true},
 	{KindQuota, "resourcequotas", corev1.SchemeGroupVersion, true},
 	{KindMove, "volumemoves", api.GroupVersion, true},

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -46,6 +47,7 @@ type Objects struct {
 	Attachments     map[string][]*storagev1.VolumeAttachment   // by volume
 	Capacities      map[string][]*storagev1.CSIStorageCapacity // by class
 	Snapshots       map[Key]*snapshotv1.VolumeSnapshot
+	Groups          []*groupv1.VolumeGroupSnapshot
 	Schedules       []*api.SnapshotSchedule
 	Contents        map[string]*snapshotv1.VolumeSnapshotContent
 	SnapshotClasses []snapshotv1.VolumeSnapshotClass
@@ -112,6 +114,8 @@ func (in *Objects) Add(object runtime.Object) {
 		in.Capacities[o.StorageClassName] = append(in.Capacities[o.StorageClassName], o)
 	case *api.SnapshotSchedule:
 		in.Schedules = append(in.Schedules, o)
+	case *groupv1.VolumeGroupSnapshot:
+		in.Groups = append(in.Groups, o)
 	case *snapshotv1.VolumeSnapshot:
 		in.Snapshots[binding.KeyOf(o)] = o
 	case *snapshotv1.VolumeSnapshotContent:
