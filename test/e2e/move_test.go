@@ -146,6 +146,7 @@ func emptyNode(t *testing.T, b *box) {
 
 	// The advice about the snapshot holds.
 	b.up(t, claim("restored", fromSnapshot(a.claim)))
+	b.awaitField(t, "pvc/restored", ".status.phase", "Bound")
 	b.stowage(t, "move", "pvc/restored", "--to-node="+to)
 	b.up(t, pod("restored", "restored"))
 	assertChecksum(t, filepath.Join(b.mounted(t, "restored", "data").Path, "bulk"), a.bulk)
