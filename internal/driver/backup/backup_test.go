@@ -66,6 +66,19 @@ func archive(t *testing.T, dir string) []byte {
 	return must.Get(tar.Output())(t)
 }
 
+func TestTheKopiaProgramsSettingsAreIgnored(t *testing.T) {
+	url, dir, cache := t.TempDir(), t.TempDir(), t.TempDir()
+	must.Do(t, os.WriteFile(dir+"/file", noise(4096, 1), 0o600))
+	saveTree(t, opened(t, url, nil), "first", dir, nil)
+	t.Setenv("KOPIA_CACHE_DIRECTORY", cache)
+	if !bytes.Equal(archive(t, restoreTree(t, opened(t, url, nil), "first")), archive(t, dir)) {
+		t.Error("the restored tree differs")
+	}
+	if left := must.Get(os.ReadDir(cache))(t); len(left) > 0 {
+		t.Errorf("the kopia program's cache got %v", left)
+	}
+}
+
 func TestATreeComesBackAsItWas(t *testing.T) {
 	t.Parallel()
 	r, dir := opened(t, t.TempDir(), nil), t.TempDir()

@@ -56,11 +56,22 @@ type Options struct {
 
 // Open connects to a repository.
 func Open(ctx context.Context, l Location, o Options) (*Repository, error) {
+	dropKopiaSettings()
 	r, err := open(ctx, l, o)
 	if err != nil {
 		return nil, fmt.Errorf("open the repository %s: %w", l.URL, err)
 	}
 	return r, nil
+}
+
+// dropKopiaSettings hides what was meant for the kopia program, since its library reads that too. It would crash on
+// KOPIA_CACHE_DIRECTORY, and others let maintenance pass over damage.
+func dropKopiaSettings() {
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "KOPIA_") {
+			_ = os.Unsetenv(name)
+		}
+	}
 }
 
 func open(ctx context.Context, l Location, o Options) (_ *Repository, err error) {
