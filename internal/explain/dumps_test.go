@@ -356,6 +356,10 @@ func TestAdvicePointsAtWhatIsWrong(t *testing.T) {
 			[]string{nodeA, grown, placed("", "", serving),
 				warning("Pod", "web", "VolumeResizeFailed", "resize2fs: Permission denied to resize filesystem")},
 			"pvc/data", []string{"waiting does not help", "Fix: Delete pod web", "!next pass"}},
+		"growth hides no stale copy": {
+			[]string{nodeA, grown, placed("", "", serving), "{apiVersion: stowage.local/v1alpha1, kind: VolumeTransfer, " +
+				"metadata: {name: t, uid: t}, spec: {purpose: Failover, stage: Retired, namespace: default, claim: {name: data, uid: u}}}"},
+			"pvc/data", []string{"(ExpansionWaitsForNode)", "(StaleCopy)"}},
 		"a driver saw errors": {with(warning(pvc, "data", "FilesystemReadOnly", "it turned read-only")),
 			"", []string{"it turned read-only", "e2fsck"}},
 		"a kubelet saw errors": {with(warning("Pod", "web", "VolumeConditionAbnormal", "Volume v: bad sectors")),

@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -131,7 +130,7 @@ func forClaim(w *world.World, claim *corev1.PersistentVolumeClaim) []*report.Fin
 		finding = lost.Replaced(w, claim)
 	case claim.Status.Phase == corev1.ClaimBound:
 		if finding = nodes.Claim(w, claim); finding == nil {
-			return append(health.Claim(w, claim), cmp.Or(resize.Claim(w, claim), moves.Aftermath(w, claim)), deletion.Unmount(w, claim))
+			return append(health.Claim(w, claim), resize.Claim(w, claim), moves.Aftermath(w, claim), deletion.Unmount(w, claim))
 		}
 	default:
 		finding = unbound.Claim(w, claim, step)

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/stowage/stowage/internal/manifest"
@@ -26,7 +27,13 @@ import (
 // Apply has the API server try every object of the batch, and only then
 // applies them. It returns their UIDs.
 func (s *Sandbox) Apply(ctx context.Context, batch Batch, progress io.Writer) (sets.Set[types.UID], error) {
-	api, err := s.client()
+	config, err := s.Config()
+	if err != nil {
+		return nil, err
+	}
+	// Each object is sent twice.
+	config.WarningHandler = rest.NewWarningWriter(progress, rest.WarningWriterOptions{Deduplicate: true})
+	api, err := newClient(config)
 	if err != nil {
 		return nil, err
 	}

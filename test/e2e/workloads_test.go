@@ -24,6 +24,7 @@ func TestWorkloads(t *testing.T) {
 			"a refused batch applies nothing":                refusedBatch,
 			"a timeout says what each volume waits for":      timeout,
 			"a snapshot or clone that is not taken says why": untakenCopies,
+			"the API server's warnings are passed on":        serverWarnings,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, b) })
 		}
@@ -197,6 +198,15 @@ func timeout(t *testing.T, b *box) {
 	// The stuck pods do not hold up other manifests.
 	b.up(t, claim("fine", "")+pod("fine", "fine"))
 	mountedNow(t, b, "fine", 1)
+}
+
+func serverWarnings(t *testing.T, b *box) {
+	output := b.up(t, strings.Replace(claim("doubtful", ""), "32Mi", "200m", 1))
+	contains(t, output, "200Mi was probably meant", "\nWarning: spec.resources.requests[storage]")
+	if strings.Count(output, "fractional byte value") != 1 {
+		t.Errorf("the API server's warning is not given once:\n%s", output)
+	}
+	b.kubectl(t, "delete", "pvc/doubtful")
 }
 
 func untakenCopies(t *testing.T, b *box) {
