@@ -87,7 +87,7 @@ something is, and 2 on an error.`,
 func explainFiles(cmd *cobra.Command, files []string, namespace string, query explain.Query) (*report.Report, error) {
 	// All of a dump stays in memory, and by default the heap would grow to twice that.
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(20)
+		debug.SetGCPercent(12)
 	}
 	objects, err := manifest.Read(files, cmd.InOrStdin())
 	if err != nil {
