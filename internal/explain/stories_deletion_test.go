@@ -52,6 +52,8 @@ var deletionStories = map[string]func(scene){
 	},
 	"a disk cannot be detached from a deleted node": func(s scene) {
 		driver := s.attached()
+		// kube-controller-manager learns of an attachment by polling, and must have it on record before the node goes.
+		s.run("kubectl wait node/@-a '--for=jsonpath={.status.volumesAttached[0].name}' --timeout=2m")
 		driver.Inject("ControllerUnpublishVolume", faultdriver.Fault{Code: codes.Internal, Message: "no such machine"})
 		s.delete("pod/old")
 		s.delete("node/@-a")
