@@ -6,7 +6,6 @@ import (
 	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/explain/snapshots"
 	"github.com/stowage/stowage/internal/explain/world"
-	"github.com/stowage/stowage/internal/rules/provisioning"
 	"github.com/stowage/stowage/internal/rules/snapshot"
 )
 
@@ -22,7 +21,7 @@ func Group(w *world.World, group *snapshot.Group) *report.Finding {
 			return foreign(w, group, i)
 		}
 		for _, member := range pick.OldestFirst(w.Snapshots) {
-			restoring := w.Filling[provisioning.Source{Kind: provisioning.FromSnapshot, Namespace: member.Namespace, Name: member.Name}]
+			restoring := w.Restoring(member)
 			if member.Namespace == group.Namespace && snapshot.GroupOf(member) == group.Name && len(restoring) > 0 {
 				return filling(w, group.Namespace, restoring, snapshotController, "restored")
 			}

@@ -30,7 +30,7 @@ func Snapshot(w *world.World, snap *snapshotv1.VolumeSnapshot) *report.Finding {
 	plan, at := snapshots.Plan(w, snap)
 	at.Extra.State = "Terminating"
 	finding := report.New(report.Terminating, snap, at, report.RoleSnapshot, "the snapshot is being deleted")
-	restoring := w.Filling[provisioning.Source{Kind: provisioning.FromSnapshot, Namespace: snap.Namespace, Name: snap.Name}]
+	restoring := w.Restoring(snap)
 	content := w.Contents[snapshot.ContentName(snap)]
 	return heldBy(finding, snap.Finalizers, func(i int) hold {
 		remover := snapshotController

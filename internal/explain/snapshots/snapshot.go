@@ -11,7 +11,6 @@ import (
 	"github.com/stowage/stowage/internal/explain/remedy"
 	"github.com/stowage/stowage/internal/explain/report"
 	"github.com/stowage/stowage/internal/explain/world"
-	"github.com/stowage/stowage/internal/rules/provisioning"
 	"github.com/stowage/stowage/internal/rules/snapshot"
 )
 
@@ -22,7 +21,7 @@ func Plan(w *world.World, snap *snapshotv1.VolumeSnapshot) (snapshot.Plan, repor
 	at.ClaimName, at.Extra = source, &report.Link{Role: report.RoleSnapshot, Name: snap.Name, State: "not ready"}
 	return snapshot.Decide(snapshot.Observed{
 		Snapshot: snap, Content: w.Contents[snapshot.ContentName(snap)], Claim: at.Claim, Volume: at.Volume, Classes: w.SnapshotClasses,
-		Restoring: w.Filling[provisioning.Source{Kind: provisioning.FromSnapshot, Namespace: snap.Namespace, Name: snap.Name}],
+		Restoring: w.Restoring(snap),
 	}), at
 }
 

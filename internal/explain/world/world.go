@@ -87,6 +87,11 @@ func New(in *input.Objects) *World {
 	return w
 }
 
+// Restoring names the claims that are yet to be filled from a snapshot.
+func (w *World) Restoring(snap *snapshotv1.VolumeSnapshot) []string {
+	return w.Filling[provisioning.Source{Kind: provisioning.FromSnapshot, Namespace: snap.Namespace, Name: snap.Name}]
+}
+
 // ActiveUsers returns the pods that use a claim and have not finished.
 func (w *World) ActiveUsers(claim *corev1.PersistentVolumeClaim) []*corev1.Pod {
 	return pick.All(w.Users[binding.KeyOf(claim)], func(pod *corev1.Pod) bool { return !inspect.Finished(pod) })
